@@ -1,0 +1,43 @@
+"""Masks that the user supplies."""
+
+import hashlib
+from pathlib import Path
+
+import numpy as np
+
+from resectionprep.errors import BadDataError
+from resectionprep.imaging.conform import Source
+from resectionprep.imaging.masks import volume_mm3
+from resectionprep.imaging.resampling import resample_support, sample
+from resectionprep.imaging.volume import Grid, Volume
+
+
+def checksum(mask: Volume) -> str:
+    """Tells an edited mask from the one that we wrote."""
+    return hashlib.sha256(np.packbits(mask.data > 0).tobytes()).hexdigest()
+
+
+def read_mask(path: Path) -> Volume:
+    """A binary mask of any data type and any one non-zero value."""
+    mask = Source.open(path).read()
+    values = mask.data[mask.data != 0]
+    if values.size and (values.min() < 0 or np.ptp(values) > 1e-3 * values.max()):
+        raise BadDataError(
+            f"{path} is not a binary mask: its non-zero values run from {values.min():g} to {values.max():g}. "
+            "Save it with 0 outside the resection and one value inside."
+        )
+    return mask.with_data(mask.data > 0)
+
+
+def read_mask_for(path: Path, grid: Grid, brain: Volume) -> Volume:
+    """A user's mask on a scan's `grid`. `brain` is a generous mask of where that scan's brain lies."""
+    mask = read_mask(path)
+    if not mask.data.any():
+        return Volume(np.zeros(grid.shape, bool), grid.affine)
+    placed = mask.data
+    if not mask.grid.matches(grid):
+        placed = resample_support(mask.with_data(mask.data.astype(np.uint8)), grid).data > 0.5
+    result = Volume(placed, grid.affine)
+    if volume_mm3(result) < 0.5 * volume_mm3(mask) or sample(brain, mask.points(), order=0).mean() < 0.7:
+        raise BadDataError(f"{path} does not lie in its scan's brain. Was it drawn on another scan or space?")
+    return result

@@ -1,0 +1,109 @@
+"""Reading a volume on another grid, or at loose points. Outside its field of view a volume is 0."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from nibabel.affines import apply_affine
+from scipy import ndimage
+
+from resectionprep.imaging.volume import Grid, Volume, bounding_box
+
+POINTS_AT_ONCE = 200_000
+
+
+def resample(volume: Volume, grid: Grid, order: int = 1) -> Volume:
+    """Interpolate onto `grid`: order 0 keeps the data type, higher orders give float32."""
+    data = ndimage.affine_transform(
+        volume.data,
+        (np.linalg.inv(volume.affine) @ grid.affine)[:3],
+        output_shape=grid.shape,
+        output=np.float32 if order else None,
+        order=order,
+        mode="grid-constant",
+    )
+    return Volume(data, grid.affine)
+
+
+def downsample(volume: Volume, grid: Grid) -> Volume:
+    """Interpolate onto a coarser grid, after smoothing away what it cannot hold."""
+    return resample(volume.smoothed(volume.grid.blur_for(grid.spacing_mm.min())), grid)
+
+
+def resample_support(volume: Volume, grid: Grid) -> Volume:
+    """Linear `resample` of a mostly zero volume, visiting only the box that can be non-zero."""
+    data = np.zeros(grid.shape, np.float32)
+    if volume.data.any():
+        box = grid.box_around(volume.grid.crop(bounding_box(volume.data > 0, 1)).corners(), 1)
+        if data[box].size:
+            data[box] = resample(volume, grid.crop(box)).data
+    return Volume(data, grid.affine)
+
+
+def block_mean(data: np.ndarray) -> np.ndarray:
+    """Average 2×2×2 blocks: the values on `Grid.coarser(2)`."""
+    data = data[0::2].astype(np.float32) + data[1::2]
+    data = data[:, 0::2] + data[:, 1::2]
+    return (data[:, :, 0::2] + data[:, :, 1::2]) / 8
+
+
+def sample(volume: Volume, points: np.ndarray, order: int = 1, mode: str = "grid-constant") -> np.ndarray:
+    """Values at world `points` (..., 3)."""
+    voxels = np.moveaxis(apply_affine(np.linalg.inv(volume.affine), points), -1, 0)
+    output = np.float32 if order else None
+    return ndimage.map_coordinates(volume.data, voxels, output=output, order=order, mode=mode)
+
+
+def in_view(grid: Grid, points: np.ndarray) -> np.ndarray:
+    """Whether each world point (..., 3) lies in the grid's field of view."""
+    voxels = apply_affine(np.linalg.inv(grid.affine), points)
+    return np.all((voxels >= -0.5) & (voxels <= np.array(grid.shape) - 0.5), axis=-1)
+
+
+def neighbours(grid: Grid, points: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yield the flat index and trilinear weight of each of the 8 voxels around `points` (n, 3)."""
+    voxels = apply_affine(np.linalg.inv(grid.affine), points).T.astype(np.float32, order="C")
+    last = np.array(grid.shape, np.float32)[:, None] - 1
+    voxels = np.clip(voxels, 0, last)
+    low = np.minimum(np.floor(voxels), last - 1)
+    weights = (low + 1 - voxels, voxels - low)
+    first = np.ravel_multi_index(tuple(low.astype(np.intp)), grid.shape)
+    for i, j, k in np.ndindex(2, 2, 2):
+        offset = np.ravel_multi_index((i, j, k), grid.shape)
+        yield first + offset, weights[i][0] * weights[j][1] * weights[k][2]
+
+
+def sample_labels(labels: Volume, points: np.ndarray) -> np.ndarray:
+    """The label with most trilinear weight at each of `points` (n, 3): smoother than the nearest voxel's."""
+    if len(points) > POINTS_AT_ONCE:
+        return np.concatenate([sample_labels(labels, part) for part in np.array_split(points, 2)])
+    flat = np.ravel(labels.data)
+    found, weights = map(
+        np.array,
+        zip(*((flat[index], weight) for index, weight in neighbours(labels.grid, points)), strict=True),
+    )
+    result = found[0].copy()
+    mixed = np.flatnonzero((found != result).any(0))
+    found, weights = found[:, mixed], weights[:, mixed]
+    votes = np.array([((found == candidate) * weights).sum(0) for candidate in found])
+    result[mixed] = found[votes.argmax(0), np.arange(len(mixed))]
+    return result * in_view(labels.grid, points)
+
+
+def resample_labels(labels: Volume, grid: Grid) -> Volume:
+    """Labels on another grid, by `sample_labels`."""
+    if labels.grid.matches(grid):
+        return labels
+    near = labels.with_data(ndimage.maximum_filter(labels.data > 0, 3).astype(np.uint8))
+    where = resample(near, grid, order=0)
+    result = np.zeros(grid.shape, labels.data.dtype)
+    result[where.data > 0] = sample_labels(labels, where.points())
+    return Volume(result, grid.affine)
+
+
+def stretch(field: np.ndarray, shape: tuple[int, ...], step: float) -> np.ndarray:
+    """Linear upsampling to `shape` of a field whose samples lie `step` voxels apart, from voxel 0."""
+    for size in shape:
+        position = np.arange(size, dtype=np.float32) / np.float32(step)
+        weights = np.maximum(1 - np.abs(position - np.arange(field.shape[0], dtype=np.float32)[:, None]), 0)
+        field = np.tensordot(field, weights, axes=(0, 0))
+    return field

@@ -1,0 +1,36 @@
+"""A non-linear map to the template, found by registering two parcellations and so blind to scanner contrast."""
+
+import numpy as np
+
+from resectionprep.imaging.itk import register_syn
+from resectionprep.imaging.resampling import downsample
+from resectionprep.imaging.volume import Grid, Volume
+from resectionprep.imaging.warp import Warp
+from resectionprep.parcellation.regions import MIRROR, REGIONS
+
+_SHADES = {
+    "fluid": 0.15,
+    "hippocampus": 0.35,
+    "cortex": 0.55,
+    "cerebellum": 0.6,
+    "amygdala": 0.7,
+    "deep": 0.75,
+    "white": 1,
+}
+
+
+def _shaded(labels: Volume) -> Volume:
+    table = np.zeros(len(MIRROR), np.float32)
+    table[[region.index for region in REGIONS]] = [_SHADES[region.tissue] for region in REGIONS]
+    return labels.with_data(table[labels.data])
+
+
+def warp_to_template(labels: Volume, to_template: np.ndarray, template_labels: Volume) -> Warp:
+    """From a scan's points to MNI152NLin2009cAsym's, given our labels for both and the affine between them."""
+    grid = Grid.around(labels.points()[::50], 2.0, margin_mm=10)
+    fixed = downsample(_shaded(labels), grid)
+    moving = downsample(_shaded(template_labels).moved(np.linalg.inv(to_template)), grid)
+    fields = register_syn(
+        fixed, moving, None, syn_metric="meansquares", grad_step=0.3, reg_iterations=(30, 20, 8)
+    )
+    return Warp(to_template, *fields)
