@@ -108,9 +108,7 @@ def find_subject(root: Path, label: str, selection: Selection) -> Subject:
     from bids.layout import BIDSLayout, BIDSLayoutIndexer, Query
 
     if not (re.fullmatch(r"[A-Za-z0-9+]+", label) and (root / f"sub-{label}").is_dir()):
-        raise NothingMatchedError(
-            f"{root} has no subject with the label {label} (labels are letters and digits)."
-        )
+        raise NothingMatchedError(f"{root} has no subject with the label {label} (labels are letters and digits).")
     ignore = [re.compile(rf"^/(?!sub-{re.escape(label)}(/|$))"), re.compile(r"/\.")]
     indexer = BIDSLayoutIndexer(validate=False, index_metadata=False, ignore=ignore)
     layout = BIDSLayout(root, validate=False, indexer=indexer)
@@ -119,9 +117,7 @@ def find_subject(root: Path, label: str, selection: Selection) -> Subject:
         query = {name: value for key in keys for name, value in selection.filters.get(key, {}).items()}
         query = {name: Query.NONE if v is None else Query.ANY if v == "*" else v for name, v in query.items()}
         try:
-            files = layout.get(
-                **{"suffix": "T1w", "datatype": "anat", "extension": [".nii", ".nii.gz"]} | query
-            )
+            files = layout.get(**{"suffix": "T1w", "datatype": "anat", "extension": [".nii", ".nii.gz"]} | query)
         except ValueError as error:
             raise UsageError(f"The BIDS filter {query} cannot be used: {error}") from error
         sessions: dict[str, list[Path]] = {}
@@ -139,9 +135,7 @@ def find_subject(root: Path, label: str, selection: Selection) -> Subject:
         return _choose(session, paths)
 
     if not (found := sorted(t1ws("t1w"))):
-        raise NothingMatchedError(
-            f"No T1w scan matches sub-{label}/ses-*/anat/*_T1w.nii[.gz] and the filters."
-        )
+        raise NothingMatchedError(f"No T1w scan matches sub-{label}/ses-*/anat/*_T1w.nii[.gz] and the filters.")
     preop, postops = sort_sessions(found, selection)
     if unused := [session for session in found if session not in (preop, *postops)]:
         log.info("sub-%s: sessions not used: %s", label, ", ".join(unused))

@@ -5,6 +5,7 @@ import json
 import re
 import shutil
 from pathlib import Path
+from urllib.parse import unquote, urlparse
 
 from resectionprep import __version__
 from resectionprep.data import DATA
@@ -34,8 +35,25 @@ def find(root: Path, subject: str, session: str, output: str) -> Path | None:
     return found[0] if found else None
 
 
+def find_labels(root: Path, subject: str) -> Path | None:
+    """A subject's pre-op parcellation, whatever the session is called, if there is exactly one."""
+    found = list(root.glob(f"sub-{subject}/ses-*/anat/{stem(subject, '*', 'dseg')}.nii*"))
+    return found[0] if len(found) == 1 else None
+
+
 def sidecar(path: Path) -> Path:
     return path.with_name(path.name.partition(".")[0] + ".json")
+
+
+def source_of(root: Path, result: Path) -> Path | None:
+    """The scan that one of our results was made from, if it is still where it was."""
+    try:
+        raw = json.loads((root / "dataset_description.json").read_bytes())["DatasetLinks"]["raw"]
+        source = json.loads(sidecar(result).read_bytes())["Sources"][0]
+    except (OSError, ValueError, LookupError):
+        return None
+    path = Path(unquote(urlparse(raw).path), source.removeprefix("bids:raw:"))
+    return path if path.exists() else None
 
 
 def describe(out_dir: Path, bids_dir: Path) -> None:
@@ -45,9 +63,7 @@ def describe(out_dir: Path, bids_dir: Path) -> None:
         try:
             version = json.loads(description.read_bytes())["ResectionprepFormatVersion"]
         except (ValueError, KeyError, TypeError) as error:
-            raise UsageError(
-                f"{out_dir} holds another data set. Give resectionprep a folder of its own."
-            ) from error
+            raise UsageError(f"{out_dir} holds another data set. Give resectionprep a folder of its own.") from error
         if version > FORMAT_VERSION:
             raise UsageError(f"{out_dir} was written by a newer resectionprep (format {version}): upgrade.")
     write_json(

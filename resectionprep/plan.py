@@ -56,8 +56,7 @@ def _postop(subject: Subject, scan: Scan, settings: Settings) -> Postop:
     if settings.cavity_masks is None:
         return Postop(scan)
     cavity, removed = (
-        derivatives.find(settings.cavity_masks, subject.label, scan.session, output)
-        for output in ("cavity", "removed")
+        derivatives.find(settings.cavity_masks, subject.label, scan.session, output) for output in ("cavity", "removed")
     )
     # A copy of our outputs with a corrected cavity still holds the pre-op mask of the uncorrected one.
     if removed and cavity and _ours_unedited(removed):
@@ -84,9 +83,7 @@ def _atlas(given: Path, subject: Subject) -> AtlasUse | None:
         log.warning("sub-%s has no pre-op scan, so %s is not used", subject.label, path.name)
         return None
     atlas = Atlas.open(path)
-    native = native or (
-        subject.preop is not None and atlas.source.grid.matches(Source.open(subject.preop.path).grid)
-    )
+    native = native or (subject.preop is not None and atlas.source.grid.matches(Source.open(subject.preop.path).grid))
     if not native:
         atlas.require_template_space()
     files = (path, names_file(path)) if names_file(path).exists() else (path,)
@@ -101,9 +98,7 @@ def make_plan(subject: Subject, settings: Settings) -> Plan:
     if settings.fs_subjects_dir and subject.preop:
         labels = freesurfer.locate(settings.fs_subjects_dir, subject.label, subject.preop.session)
     elif settings.fs_subjects_dir:
-        log.warning(
-            "sub-%s has no pre-op scan, so the bundled parcellator stands in for FreeSurfer", subject.label
-        )
+        log.warning("sub-%s has no pre-op scan, so the bundled parcellator stands in for FreeSurfer", subject.label)
     atlases = tuple(use for path in settings.atlases if (use := _atlas(path, subject)))
     if len({use.name.lower() for use in atlases}) < len(atlases):
         raise UsageError("Two atlases would share one table name: give each file its own atlas-<Name>.")

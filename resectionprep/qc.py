@@ -107,10 +107,8 @@ def status(records: Iterable[dict], found: bool) -> str:
     return FAIL if FAIL in levels else NO_CAVITY if not found else WARN if WARN in levels else PASS
 
 
-def network_measures(
-    views: list[Volume], kept: Volume, found: Volume, alone: Volume | None
-) -> dict[str, float]:
-    """From template-space probabilities: the views', the believed cavity's, and the finder's with and without pre-op."""
+def network_measures(views: list[Volume], kept: Volume, found: Volume, alone: Volume | None) -> dict[str, float]:
+    """From template-space probabilities: the views', the cavity's, and the finder's with and without pre-op."""
     mask = kept.with_data(kept.data > 0.5)
     near = grown(found.with_data(block_mean(mask.data)), 6)
     measures = {"dropped_ml": volume_mm3(found.with_data((found.data > 0.5) & ~near.data)) / 1000}
@@ -133,9 +131,7 @@ def cavity_cut(cavity: Volume, scan: Volume) -> float:
     return float(100 * area_mm2 / (4.836 * volume_mm3(cavity) ** (2 / 3)))
 
 
-def _likeness(
-    postop: Volume, preop: Volume, warp: Warp, brain: Volume, cavity: Volume, reach_mm: float
-) -> float:
+def _likeness(postop: Volume, preop: Volume, warp: Warp, brain: Volume, cavity: Volume, reach_mm: float) -> float:
     """How well the folds of the scans agree in the brain around the cavity; with no reach, in all of it."""
     grid = Grid.around((cavity if reach_mm else brain).points(), 2.0, margin_mm=reach_mm + 4)
     hole = Volume(resample_support(cavity, grid).data > 0.1, grid.affine)
@@ -161,9 +157,7 @@ def pair_measures(
     }
 
 
-def warp_measures(
-    postop: Volume, preop: Volume, warp: Warp, brain: Volume, cavity: Volume
-) -> dict[str, float]:
+def warp_measures(postop: Volume, preop: Volume, warp: Warp, brain: Volume, cavity: Volume) -> dict[str, float]:
     jacobian = warp.jacobian()
     measures = {"folding": volume_mm3(jacobian.with_data(jacobian.data <= 0)) / 1000}
     if cavity.data.any():

@@ -21,9 +21,7 @@ def summarise(
         "CavityFound": found,
         "VolumeMm3": round(volume_mm3(cavity), 1) if sites else None,
         "Side": "n/a" if not sides else sides.pop() if len(sides) == 1 else "bilateral",
-        "Components": [
-            {"VolumeMm3": s.volume_mm3, "Side": s.side, "CentreMm": list(s.centre_mm)} for s in sites
-        ],
+        "Components": [{"VolumeMm3": s.volume_mm3, "Side": s.side, "CentreMm": list(s.centre_mm)} for s in sites],
         "Basis": basis,
         "QC": {"Status": qc.status(findings, found), "Findings": findings},
     }
@@ -33,12 +31,8 @@ def headline(summary: dict) -> str:
     """One line for the log, the sidecar and the report."""
     status = summary["QC"]["Status"]
     if not summary["Components"]:
-        text = (
-            "resection known from the supplied pre-op mask alone" if summary["CavityFound"] else qc.NO_CAVITY
-        )
+        text = "resection known from the supplied pre-op mask alone" if summary["CavityFound"] else qc.NO_CAVITY
     else:
         count = len(summary["Components"])
-        text = f"{summary['Side']} cavity of {summary['VolumeMm3'] / 1000:.1f} ml" + f" in {count} parts" * (
-            count > 1
-        )
+        text = f"{summary['Side']} cavity of {summary['VolumeMm3'] / 1000:.1f} ml" + f" in {count} parts" * (count > 1)
     return text + {qc.FAIL: "; QC failed", qc.WARN: "; QC has warnings"}.get(status, "")

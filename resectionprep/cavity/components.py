@@ -40,10 +40,7 @@ def credible(voted: Volume, found: Volume, voxel_mm3: float) -> Volume:
     kept = np.zeros_like(mask)
     for site in sites(local.with_data(mask), _GAP_MM, cropped=False):
         sure = sample(found, site.points()) > _SURE
-        if (
-            site.data.sum() * voxel_mm3 >= SMALLEST_SITE_MM3
-            and sure.sum() * voxel_mm3 >= SMALLEST_SITE_MM3 / 3
-        ):
+        if site.data.sum() * voxel_mm3 >= SMALLEST_SITE_MM3 and sure.sum() * voxel_mm3 >= SMALLEST_SITE_MM3 / 3:
             kept |= site.data
     kept = ndimage.binary_fill_holes(kept)
     fringe = ndimage.maximum_filter(kept, 7) * np.minimum(local.data, 0.499)

@@ -10,7 +10,7 @@ from scipy.special import expit
 from resectionprep.cavity import encoding
 from resectionprep.imaging.resampling import block_mean, resample_support
 from resectionprep.imaging.template import COARSE, FINE
-from resectionprep.imaging.volume import Box, Volume, bounding_box
+from resectionprep.imaging.volume import Box, Grid, Volume, bounding_box
 from resectionprep.networks.folder import Network
 from resectionprep.networks.inference import logits
 
@@ -37,9 +37,7 @@ def save_slices(stacks: list[Slices], path: Path) -> Path:
 def load_slices(path: Path) -> list[Slices]:
     with np.load(path) as arrays:
         boxes, *stacks = arrays.values()
-    return [
-        Slices(tuple(slice(*ends) for ends in box), stack) for box, stack in zip(boxes, stacks, strict=True)
-    ]
+    return [Slices(tuple(slice(*ends) for ends in box), stack) for box, stack in zip(boxes, stacks, strict=True)]
 
 
 def find(postop: Volume, preop: Volume | None, finder: Network) -> Volume:
@@ -90,3 +88,11 @@ def vote(first: Volume, second: Volume, third: Volume) -> Volume:
     """The median probability, which is over one half exactly where two of the three views say cavity."""
     low, high = np.minimum(first.data, second.data), np.maximum(first.data, second.data)
     return first.with_data(np.clip(third.data, low, high))
+
+
+def ballots(views: list[Volume], grid: Grid) -> Volume:
+    """On `grid`, one bit for each view that says cavity. The views come in the order of `encoding.VIEWS`."""
+    bits = np.zeros(grid.shape, np.uint8)
+    for bit, view in enumerate(views):
+        bits[resample_support(view, grid).data > 0.5] += 1 << bit
+    return Volume(bits, grid.affine)

@@ -7,8 +7,8 @@ import numpy as np
 
 from resectionprep.errors import BadDataError
 from resectionprep.imaging.conform import Source
-from resectionprep.imaging.masks import volume_mm3
-from resectionprep.imaging.resampling import resample_support, sample
+from resectionprep.imaging.masks import on_grid, volume_mm3
+from resectionprep.imaging.resampling import sample
 from resectionprep.imaging.volume import Grid, Volume
 
 
@@ -32,12 +32,9 @@ def read_mask(path: Path) -> Volume:
 def read_mask_for(path: Path, grid: Grid, brain: Volume) -> Volume:
     """A user's mask on a scan's `grid`. `brain` is a generous mask of where that scan's brain lies."""
     mask = read_mask(path)
-    if not mask.data.any():
-        return Volume(np.zeros(grid.shape, bool), grid.affine)
-    placed = mask.data
-    if not mask.grid.matches(grid):
-        placed = resample_support(mask.with_data(mask.data.astype(np.uint8)), grid).data > 0.5
-    result = Volume(placed, grid.affine)
-    if volume_mm3(result) < 0.5 * volume_mm3(mask) or sample(brain, mask.points(), order=0).mean() < 0.7:
+    result = on_grid(mask, grid)
+    if mask.data.any() and (
+        volume_mm3(result) < 0.5 * volume_mm3(mask) or sample(brain, mask.points(), order=0).mean() < 0.7
+    ):
         raise BadDataError(f"{path} does not lie in its scan's brain. Was it drawn on another scan or space?")
     return result

@@ -103,7 +103,7 @@ def _settings(args: argparse.Namespace) -> Settings:
     return Settings(atlases=tuple(args.atlas), **given)
 
 
-def _job(args: argparse.Namespace) -> int:
+def job(args: argparse.Namespace) -> int:
     settings = _settings(args)
     limit_threads(min(args.nprocs or available_cores(), available_cores()))
     from resectionprep.dataset import Selection, read_filters
@@ -115,4 +115,4 @@ def _job(args: argparse.Namespace) -> int:
 
 
 def main(argv: list[str] | None = None) -> int:
-    return execute(_job, build_parser().parse_args(argv))
+    return execute(job, build_parser().parse_args(argv))

@@ -110,9 +110,7 @@ def conform(path: Path | str) -> Volume:
     extent_mm = source.grid.spacing_mm * source.grid.shape
     if extent_mm.min() < HEAD_EXTENT_MM[0] or extent_mm.max() > HEAD_EXTENT_MM[1]:
         size = " × ".join(f"{length:.4g}" for length in extent_mm)
-        raise BadDataError(
-            f"{path} spans {size} mm, which cannot be a head: check its voxel sizes and units."
-        )
+        raise BadDataError(f"{path} spans {size} mm, which cannot be a head: check its voxel sizes and units.")
     scan = source.read()
     if scan.data.max() <= max(scan.data.min(), 0):
         raise BadDataError(f"{path} is blank: it has no signal.")

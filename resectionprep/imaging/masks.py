@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from scipy import ndimage
 
-from resectionprep.imaging.resampling import sample
+from resectionprep.imaging.resampling import resample_support, sample
 from resectionprep.imaging.volume import Grid, Volume, bounding_box
 
 
@@ -33,6 +33,13 @@ def sites(mask: Volume, gap_mm: float, cropped: bool = True) -> Iterator[Volume]
     numbers, count = ndimage.label(grown(local, gap_mm / 2).data)
     for number in range(1, count + 1):
         yield local.with_data((numbers == number) & (local.data > 0))
+
+
+def on_grid(mask: Volume, grid: Grid) -> Volume:
+    """A boolean mask on another grid in the same world."""
+    if mask.grid.matches(grid):
+        return Volume(mask.data, grid.affine)
+    return Volume(resample_support(mask.with_data(mask.data.astype(np.uint8)), grid).data > 0.5, grid.affine)
 
 
 def carry(mask: Volume, grid: Grid, there: Callable, back: Callable) -> Volume:

@@ -62,9 +62,7 @@ def similarity(first: Volume, second: Volume, where: np.ndarray) -> float:
     return float(np.nan_to_num(np.corrcoef(folds)[0, 1]))
 
 
-def _pass(
-    warp: Warp, postop: Volume, preop: Volume, hole: np.ndarray, brain: np.ndarray, **options: object
-) -> Warp:
+def _pass(warp: Warp, postop: Volume, preop: Volume, hole: np.ndarray, brain: np.ndarray, **options: object) -> Warp:
     """One SyN run on `postop`'s grid, with the hole masked and filled from the pre-op scan as it lies so far.
 
     The mask alone would not do: the dark hole would still reach its neighbours through the smoothing

@@ -9,7 +9,7 @@ import numpy as np
 from nibabel.affines import apply_affine
 
 from resectionprep.imaging.itk import FLIP, to_ants
-from resectionprep.imaging.resampling import sample, sample_labels
+from resectionprep.imaging.resampling import resample, sample, sample_labels
 from resectionprep.imaging.volume import Grid, Volume
 
 
@@ -57,15 +57,11 @@ class Warp:
         points = self.forward.grid.points()
         there = displace(self.forward, displace(forward, points)) - points
         back = displace(backward, points + self.backward.data) - points
-        return Warp(
-            self.linear, *(self.forward.with_data(field.astype(np.float32)) for field in (there, back))
-        )
+        return Warp(self.linear, *(self.forward.with_data(field.astype(np.float32)) for field in (there, back)))
 
     def jacobian(self) -> Volume:
         """Moving volume for each unit of fixed volume. At or under 0 the warp folds."""
-        slopes = np.stack(
-            np.gradient(self.forward.data, *self.forward.grid.spacing_mm, axis=(0, 1, 2)), axis=-1
-        )
+        slopes = np.stack(np.gradient(self.forward.data, *self.forward.grid.spacing_mm, axis=(0, 1, 2)), axis=-1)
         a, b, c = np.moveaxis(slopes + np.eye(3, dtype=np.float32), -1, 0)
         return self.forward.with_data((a * np.cross(b, c)).sum(-1) * np.linalg.det(self.linear))
 
@@ -88,9 +84,7 @@ class Warp:
             return ants.create_ants_transform(matrix=lps[:3, :3], translation=lps[:3, 3])
 
         def field(volume: Volume) -> ants.ANTsTransform:
-            return ants.transform_from_displacement_field(
-                to_ants(volume.with_data(volume.data * np.diag(FLIP)[:3]))
-            )
+            return ants.transform_from_displacement_field(to_ants(volume.with_data(volume.data * np.diag(FLIP)[:3])))
 
         chains = {
             to_fixed: [field(self.forward), linear(self.linear)],
@@ -98,3 +92,15 @@ class Warp:
         }
         for path, chain in chains.items():
             ants.write_transform(ants.compose_ants_transforms(chain), str(path))
+
+
+def pull_with_itk(mask: Volume, grid: Grid, transform: Path) -> Volume:
+    """A mask carried onto `grid` by a saved ANTs transform."""
+    import ants
+
+    # ITK cannot hold a sheared grid, so both ends go through plain ones.
+    start, end = (Grid.around(either.corners(), 1.0) for either in (mask.grid, grid))
+    moving = resample(mask.with_data(mask.data.astype(np.uint8)), start)
+    fixed = Volume(np.zeros(end.shape, np.float32), end.affine)
+    carried = ants.apply_transforms(to_ants(fixed), to_ants(moving), [str(transform)]).numpy()
+    return Volume(resample(fixed.with_data(carried), grid).data > 0.5, grid.affine)

@@ -15,9 +15,7 @@ from nipype.interfaces.base import (
 )
 
 
-def stage(
-    *, files: tuple[str, ...] = (), values: tuple[str, ...] = ()
-) -> Callable[[Callable[..., dict]], type]:
+def stage(*, files: tuple[str, ...] = (), values: tuple[str, ...] = ()) -> Callable[[Callable[..., dict]], type]:
     """Make a `SimpleInterface` of a function that runs in its node's folder and returns its outputs by name.
 
     Parameters become inputs, mandatory unless they have a default. Those annotated `Path` are files, so a
@@ -26,9 +24,7 @@ def stage(
 
     def build(function: Callable[..., dict]) -> type:
         parameters = inspect.signature(function).parameters
-        paths = {
-            name for name, parameter in parameters.items() if parameter.annotation in (Path, Path | None)
-        }
+        paths = {name for name, parameter in parameters.items() if parameter.annotation in (Path, Path | None)}
         inputs = {}
         for name, parameter in parameters.items():
             required = {"mandatory": parameter.default is parameter.empty}
@@ -37,9 +33,7 @@ def stage(
 
         def run(self: SimpleInterface, runtime: Any) -> Any:
             given = {name: value for name, value in self.inputs.get().items() if isdefined(value)}
-            results = function(
-                **{name: Path(value) if name in paths else value for name, value in given.items()}
-            )
+            results = function(**{name: Path(value) if name in paths else value for name, value in given.items()})
             self._results = {k: str(Path(v).absolute()) if k in files else v for k, v in results.items()}
             return runtime
 

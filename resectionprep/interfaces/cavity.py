@@ -15,9 +15,7 @@ from resectionprep.networks.folder import Network
 
 
 @stage(files=("image", "preop"))
-def ToTemplate(
-    image: Path, to_template: Path, preop: Path | None = None, to_preop: Path | None = None
-) -> dict:
+def ToTemplate(image: Path, to_template: Path, preop: Path | None = None, to_preop: Path | None = None) -> dict:
     """Put a scan on the networks' grid, and beside it the pre-op scan as it lies after rigid alignment."""
     affine = np.loadtxt(to_template)
     results = {"image": resample(Volume.load(image).moved(affine), FINE).save("image.nii")}
@@ -39,9 +37,7 @@ def Find(image: Path, weights: Path, preop: Path | None = None) -> dict:
 
 @stage(files=("axial", "coronal", "sagittal"))
 def ExportSlices(image: Path, found: Path, preop: Path | None = None) -> dict:
-    views = networks.export_slices(
-        Volume.load(image), Volume.load(preop) if preop else None, Volume.load(found)
-    )
+    views = networks.export_slices(Volume.load(image), Volume.load(preop) if preop else None, Volume.load(found))
     return {view: networks.save_slices(stacks, Path(f"{view}.npz")) for view, stacks in views.items()}
 
 
@@ -56,7 +52,7 @@ def Vote(axial: Path, coronal: Path, sagittal: Path) -> dict:
     return {"probability": networks.vote(*map(Volume.load, (axial, coronal, sagittal))).save("voted.nii")}
 
 
-@stage(files=("mask", "probability"), values=("measures",))
+@stage(files=("mask", "probability", "views"), values=("measures",))
 def Components(
     voted: Path, axial: Path, coronal: Path, sagittal: Path, found: Path, source: Path, to_template: Path,
     alone: Path | None = None,
@@ -64,11 +60,13 @@ def Components(
     """Keep the credible components, and bring them to the scan's own grid."""
     to_scan, finds = np.linalg.inv(np.loadtxt(to_template)), Volume.load(found)
     kept = components.credible(Volume.load(voted), finds, float(np.linalg.det(to_scan)))
-    probability = resample_support(kept.moved(to_scan), Source.open(source).grid)
-    views = [Volume.load(view) for view in (axial, coronal, sagittal)]
+    grid = Source.open(source).grid
+    probability = resample_support(kept.moved(to_scan), grid)
+    views = [Volume.load(view) for view in (sagittal, coronal, axial)]
     return {
         "mask": probability.with_data(probability.data > 0.5).save("mask.nii"),
         "probability": probability.save("probability.nii"),
+        "views": networks.ballots([view.moved(to_scan) for view in views], grid).save("views.nii"),
         "measures": qc.network_measures(views, kept, finds, Volume.load(alone) if alone else None),
     }
 

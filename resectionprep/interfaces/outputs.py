@@ -40,9 +40,7 @@ class Sink(DerivativesDataSink):
 def Export(result: Path, output: str, metadata: dict, source: Path, summary: dict | None = None) -> dict:
     """A result as users get it: an image stored like `source`, and a sidecar that carries the verdict."""
     if summary is not None:
-        verdict = (
-            summary if output == "cavity" else {key: summary[key] for key in ("CavityFound", "Basis", "QC")}
-        )
+        verdict = summary if output == "cavity" else {key: summary[key] for key in ("CavityFound", "Basis", "QC")}
         metadata = metadata | verdict | {"Summary": headline(summary)}
     if result.suffix != ".nii":
         return {"file": result, "metadata": metadata}

@@ -49,7 +49,5 @@ def Restore(image: Path, cavity: Path, to_template: Path) -> dict:
 
 @stage(files=("warp",))
 def WarpToTemplate(labels: Path, to_template: Path) -> dict:
-    warp = warp_to_template(
-        Volume.load(labels), np.loadtxt(to_template), Volume.load(DATA / "template/dseg.nii.gz")
-    )
+    warp = warp_to_template(Volume.load(labels), np.loadtxt(to_template), Volume.load(DATA / "template/dseg.nii.gz"))
     return {"warp": warp.save(Path("to_template.npz"))}

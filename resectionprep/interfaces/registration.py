@@ -22,9 +22,7 @@ def Rigid(postop: Path, preop: Path, postop_to_template: Path, preop_to_template
 
 
 @stage(values=("measures",))
-def ComparePair(
-    postop: Path, preop: Path, to_preop: Path, to_template: Path, cavity: Path, earlier: Path
-) -> dict:
+def ComparePair(postop: Path, preop: Path, to_preop: Path, to_template: Path, cavity: Path, earlier: Path) -> dict:
     """Whether these are two scans of one head, in the right order."""
     after, before, hole, old = map(Volume.load, (postop, preop, cavity, earlier))
     brain = shipped_template().brain_of(np.loadtxt(to_template))

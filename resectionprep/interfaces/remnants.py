@@ -13,13 +13,12 @@ from resectionprep.interfaces.base import stage
 from resectionprep.remnants import removal, table
 from resectionprep.remnants.atlas import Atlas, atlas_volumes
 from resectionprep.summary import summarise
+from resectionprep.tables import write_table
 
 
 @stage(files=("mask",))
 def RemovedTissue(cavity: Path, warp: Path, labels: Path, earlier: Path) -> dict:
-    removed = removal.removed_tissue(
-        Volume.load(cavity), Warp.load(warp), Volume.load(labels), Volume.load(earlier)
-    )
+    removed = removal.removed_tissue(Volume.load(cavity), Warp.load(warp), Volume.load(labels), Volume.load(earlier))
     return {"mask": removed.save("removed.nii")}
 
 
@@ -57,22 +56,16 @@ def Tabulate(labels: Path, removed: Path, image: Path, summary: dict) -> dict:
     regions = Volume.load(labels)
     edge = field_of_view_edge(resample(Volume.load(image), regions.grid, order=0))
     volumes = table.label_volumes(regions, Volume.load(removed), edge)
-    return {
-        "table": table.write_table(table.remnant_table(*volumes, *_verdict(summary)), Path("volumes.tsv"))
-    }
+    return {"table": write_table(table.remnant_table(*volumes, *_verdict(summary)), Path("volumes.tsv"))}
 
 
 @stage(files=("table",))
-def TabulateAtlas(
-    files: list[str], brain: Path, removed: Path, summary: dict, warp: Path | None = None
-) -> dict:
+def TabulateAtlas(files: list[str], brain: Path, removed: Path, summary: dict, warp: Path | None = None) -> dict:
     """`files` are the atlas and its names; with no `warp` it lies in the pre-op scan's space."""
     atlas = Atlas.open(Path(files[0]))
-    volumes = atlas_volumes(
-        atlas, Volume.load(brain), Volume.load(removed), Warp.load(warp) if warp else None
-    )
+    volumes = atlas_volumes(atlas, Volume.load(brain), Volume.load(removed), Warp.load(warp) if warp else None)
     rows = table.remnant_table(*volumes, *_verdict(summary), atlas.regions)
-    return {"table": table.write_table(rows, Path("volumes.tsv"))}
+    return {"table": write_table(rows, Path("volumes.tsv"))}
 
 
 def _verdict(summary: dict) -> tuple[str, str]:

@@ -65,9 +65,7 @@ class Network:
         return model
 
 
-def save_network(
-    folder: Path, name: str, architecture: UNet, model: keras.Model, training: list[dict]
-) -> None:
+def save_network(folder: Path, name: str, architecture: UNet, model: keras.Model, training: list[dict]) -> None:
     """Add a network to a model folder, or replace it. `training` lists the schedules that it went through."""
     weights, manifest = folder / f"{name}.npz", folder / "model.json"
     with atomic(weights) as partial:

@@ -30,7 +30,5 @@ def warp_to_template(labels: Volume, to_template: np.ndarray, template_labels: V
     grid = Grid.around(labels.points()[::50], 2.0, margin_mm=10)
     fixed = downsample(_shaded(labels), grid)
     moving = downsample(_shaded(template_labels).moved(np.linalg.inv(to_template)), grid)
-    fields = register_syn(
-        fixed, moving, None, syn_metric="meansquares", grad_step=0.3, reg_iterations=(30, 20, 8)
-    )
+    fields = register_syn(fixed, moving, None, syn_metric="meansquares", grad_step=0.3, reg_iterations=(30, 20, 8))
     return Warp(to_template, *fields)

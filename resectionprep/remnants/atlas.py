@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import csv
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -19,36 +18,21 @@ from resectionprep.imaging.template import shipped_template
 from resectionprep.imaging.volume import Volume
 from resectionprep.imaging.warp import Warp
 from resectionprep.parcellation.regions import Region
+from resectionprep.tables import read_rows
 
 MAX_MAPS = 1024
 _SIDES = {"l": "L", "lh": "L", "left": "L", "r": "R", "rh": "R", "right": "R"}
 
 
 def read_names(path: Path) -> tuple[Region, ...]:
-    """The rows of a table with `index` and `name` columns, whatever its separator, title or letter case."""
-    try:
-        lines = path.read_text(encoding="utf-8-sig").splitlines()
-    except UnicodeDecodeError as error:
-        raise BadDataError(f"{path} is not UTF-8 text: save it as UTF-8.") from error
-    for separator in "\t,;":
-        rows = [[cell.strip() for cell in row] for row in csv.reader(lines, delimiter=separator)]
-        starts = [n for n, row in enumerate(rows) if {"index", "name"} <= {cell.lower() for cell in row}]
-        if starts:
-            break
-    else:
-        raise BadDataError(f"{path} needs a header with the columns index and name.")
-    header, regions = [cell.lower() for cell in rows[starts[0]]], {}
-    for line, row in enumerate(rows[starts[0] + 1 :], starts[0] + 2):
-        cells = dict(zip(header, row, strict=False))
-        if not any(row):
-            continue
-        number = re.fullmatch(r"(\d+)([.,]0)?", cells.get("index", ""))
-        if not number or not cells.get("name") or int(number[1]) in regions:
-            raise BadDataError(
-                f"{path}, line {line}: each row needs a whole index of its own and a name, not {row}."
-            )
-        side = _SIDES.get(cells.get("hemisphere", "").lower(), "n/a")
-        regions[int(number[1])] = Region(int(number[1]), cells["name"], side, "n/a", "n/a", int(number[1]))
+    """The regions in a table with `index` and `name` columns."""
+    regions: dict[int, Region] = {}
+    for line, row in read_rows(path, ("index", "name")):
+        number = re.fullmatch(r"(\d+)([.,]0+)?", row["index"])
+        if not number or not row["name"] or int(number[1]) in regions:
+            raise BadDataError(f"{path}, line {line}: each row needs a name and a whole index of its own.")
+        index, side = int(number[1]), _SIDES.get(row.get("hemisphere", "").lower(), "n/a")
+        regions[index] = Region(index, row["name"], side, "n/a", "n/a", index)
     return tuple(regions[index] for index in sorted(regions))
 
 
@@ -129,9 +113,7 @@ def atlas_name(path: Path) -> str:
     return name
 
 
-def atlas_volumes(
-    atlas: Atlas, brain: Volume, removed: Volume, to_template: Warp | None
-) -> tuple[pd.DataFrame, float]:
+def atlas_volumes(atlas: Atlas, brain: Volume, removed: Volume, to_template: Warp | None) -> tuple[pd.DataFrame, float]:
     """Pre-op and resected mm³ by region, and the removed mm³ that lies in none of them.
 
     `brain` and `removed` lie on one grid. Without `to_template` the atlas lies in that grid's world.
@@ -153,9 +135,7 @@ def atlas_volumes(
     else:
         given = atlas.source.read()
         labels = pd.Series(sample_labels(given.with_data(given.data.astype(np.int32)), points))
-        volumes = pd.DataFrame(
-            {"preop_mm3": labels.value_counts(), "resected_mm3": labels[gone].value_counts()}
-        )
+        volumes = pd.DataFrame({"preop_mm3": labels.value_counts(), "resected_mm3": labels[gone].value_counts()})
         volumes, outside = volumes.fillna(0).drop(0, errors="ignore"), float((labels[gone] == 0).sum())
     if not (volumes["preop_mm3"] > 0).any():
         raise BadDataError(f"{atlas.source.path} does not overlap the brain.")

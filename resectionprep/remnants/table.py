@@ -51,13 +51,6 @@ def remnant_table(
     return table.assign(status=status, basis=basis)
 
 
-def write_table(table: pd.DataFrame, path: Path) -> Path:
-    """Save as TSV. A name that a spreadsheet would run as a formula gets a leading apostrophe."""
-    table = table.assign(name=table["name"].str.replace(r"^(?=[=+\-@])", "'", regex=True))
-    table.to_csv(path, sep="\t", index=False, na_rep="n/a", float_format="%.3f", lineterminator="\n")
-    return path
-
-
 def read_table(path: Path) -> pd.DataFrame:
     numbers = ("preop_mm3", "resected_mm3", "remnant_mm3", "resected_percent")
     return pd.read_csv(path, sep="\t", keep_default_na=False, na_values=dict.fromkeys(numbers, "n/a"))

@@ -22,9 +22,7 @@ _templates = jinja2.Environment(
 _templates.filters["number"] = lambda value, digits=0: "n/a" if pd.isna(value) else f"{value:,.{digits}f}"
 
 
-def section(
-    session: str, summary: dict, inputs: list[str], pictures: list[Picture], table: pd.DataFrame | None
-) -> str:
+def section(session: str, summary: dict, inputs: list[str], pictures: list[Picture], table: pd.DataFrame | None) -> str:
     """One post-op session's part of the page."""
     ranked, hippocampi, removed_ml = [], [], None
     if table is not None:

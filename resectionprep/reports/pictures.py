@@ -61,16 +61,12 @@ class Views:
         def plane(kind: tuple[int, str], centre: np.ndarray) -> Plane:
             axes = [centre[[a]] if a == kind[0] else np.arange(low[a], high[a], _PIXEL_MM) for a in range(3)]
             points = apply_affine(upright, np.stack(np.meshgrid(*axes, indexing="ij"), -1).squeeze(kind[0]))
-            outside_mm = sample(
-                shipped_template().outside_mm, apply_affine(to_template, points), mode="nearest"
-            )
+            outside_mm = sample(shipped_template().outside_mm, apply_affine(to_template, points), mode="nearest")
             return Plane(points, (outside_mm < 6) | (sample(cavity, points) > 0), kind[1])
 
         parts = sorted((site.points() for site in sites(cavity, 6)), key=len, reverse=True)
         parts = [apply_affine(np.linalg.inv(upright), part) for part in parts]
-        centres = [
-            part[np.linalg.norm(part - np.median(part, 0), axis=1).argmin()] for part in parts[:_MOST_SITES]
-        ]
+        centres = [part[np.linalg.norm(part - np.median(part, 0), axis=1).argmin()] for part in parts[:_MOST_SITES]]
         heights = np.concatenate(parts)[:, 2] if parts else np.array([-45, 65])
         return cls(
             cavity,
@@ -113,9 +109,7 @@ def cavity(views: Views, postop: Volume) -> list[Picture]:
 
     found = views.cavity.data.any()
     caption = (
-        "The post-op scan, with the cavity outlined in red."
-        if found
-        else "The post-op scan. Nothing is outlined."
+        "The post-op scan, with the cavity outlined in red." if found else "The post-op scan. Nothing is outlined."
     )
     return [
         _draw("Outline", caption, views.through_sites, paint),
@@ -128,9 +122,7 @@ def cavity(views: Views, postop: Volume) -> list[Picture]:
     ]
 
 
-def before(
-    views: Views, postop: Volume, preop: Volume, labels: Volume, removed: Volume, warp: Warp
-) -> list[Picture]:
+def before(views: Views, postop: Volume, preop: Volume, labels: Volume, removed: Volume, warp: Warp) -> list[Picture]:
     def paint_removed(axes: Axes, plane: Plane) -> None:
         points = apply_affine(warp.linear, plane.points)
         _scan(axes, plane, sample(preop, points))

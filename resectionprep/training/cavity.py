@@ -99,13 +99,9 @@ def outliner_batches(
         grid = FINE.crop(_window(centre, _SLAB, FINE.shape))
         patient, coarse = simulate(head, sites, grid, rng), grid.coarser(2)
         postop, context = block_mean(patient.postop.data), encoding.finder_context(coarse)
-        both = [
-            encoding.finder_input(postop, preop, context) for preop in (block_mean(patient.preop.data), None)
-        ]
+        both = [encoding.finder_input(postop, preop, context) for preop in (block_mean(patient.preop.data), None)]
         ways = []
-        for preop, found in zip(
-            (patient.preop.data, None), expit(logits(finder, np.stack(both))), strict=True
-        ):
+        for preop, found in zip((patient.preop.data, None), expit(logits(finder, np.stack(both))), strict=True):
             found = resample(Volume(found[..., 0], coarse.affine), grid).data
             places = np.argwhere((found > 0.3) | (patient.cavity.data > 0.5))
             ways.append((preop, found, places if len(places) else np.array([_SLAB]) // 2))

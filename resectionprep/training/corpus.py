@@ -102,9 +102,7 @@ def prepare(data: Path, folder: Path) -> None:
     """Prepare every scan under `data`/train into `folder`."""
     folder.mkdir(parents=True, exist_ok=True)
     icbm, rows = _icbm(data), []
-    for number, scan in enumerate(
-        pd.read_csv(data / "scans.tsv", sep="\t", keep_default_na=False).itertuples()
-    ):
+    for number, scan in enumerate(pd.read_csv(data / "scans.tsv", sep="\t", keep_default_na=False).itertuples()):
         drawn, labelled = scan.t1w == "n/a", scan.labels != "n/a"
         path = Path(scan.labels if drawn else scan.t1w)
         if path.parts[0] != "train":
@@ -125,9 +123,7 @@ def prepare(data: Path, folder: Path) -> None:
         if labelled:
             labels = Source.open(data / scan.labels).read()
             labels = labels.with_data(labels.data.astype(np.int16))
-        image = normalise(
-            render_t1w(labels, np.random.default_rng(number)) if drawn else conform(data / path)
-        )
+        image = normalise(render_t1w(labels, np.random.default_rng(number)) if drawn else conform(data / path))
         to_template = np.eye(4)
         if person.outlined:
             if not person.is_template:

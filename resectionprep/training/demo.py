@@ -46,6 +46,4 @@ def write_demo(root: Path) -> None:
     sites = plan(head, "temporal_lobectomy", rng)
     patient = simulate(head, sites, head.image.grid, rng, varied=False, filling="fluid", scanners=scanners)
     start_dataset(root, _NAME)
-    write_patient(
-        root, "demo", patient, np.diag([0.92, 0.92, 0.87, 1]), rng, (1.2, 1.2, 1.5), (1.2, 1.2, 1.2)
-    )
+    write_patient(root, "demo", patient, np.diag([0.92, 0.92, 0.87, 1]), rng, (1.2, 1.2, 1.5), (1.2, 1.2, 1.2))

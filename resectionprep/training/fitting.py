@@ -65,9 +65,7 @@ def fit(
     keras.config.set_dtype_policy("mixed_bfloat16" if schedule.bfloat16 else "float32")
     model = start.build()
     keras.config.set_dtype_policy("float32")
-    optimizer = ConvolutionMuon(
-        schedule.rate, momentum=0.9, weight_decay=0.05, global_clipnorm=2.0, ns_steps=4
-    )
+    optimizer = ConvolutionMuon(schedule.rate, momentum=0.9, weight_decay=0.05, global_clipnorm=2.0, ns_steps=4)
     model.compile(optimizer, loss, jit_compile=False)
     optimizer.build(model.trainable_variables)
     state = [*model.variables, *optimizer.variables]
@@ -88,9 +86,7 @@ def fit(
             raise FloatingPointError(f"Training of {name} diverged at step {step}.")
         if (step + 1) % _REPORT_EVERY == 0:
             pace = (time.monotonic() - began) / len(losses)
-            log.info(
-                "%s %d/%d: loss %.4f, %.2f s a step", name, step + 1, schedule.steps, np.mean(losses), pace
-            )
+            log.info("%s %d/%d: loss %.4f, %.2f s a step", name, step + 1, schedule.steps, np.mean(losses), pace)
             with atomic(checkpoint) as partial:
                 np.savez(partial, *(variable.numpy() for variable in state))
             losses, began = [], time.monotonic()

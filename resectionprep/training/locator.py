@@ -27,9 +27,7 @@ def _pose(rng: np.random.Generator) -> np.ndarray:
     else:
         angles, shift = rng.normal(0, [22, 13, 13]), rng.normal(0, 15, 3)
         scale = rng.uniform(0.95, 1.5) * np.exp(rng.normal(0, 0.07, 3))
-    matrix = (
-        np.diag(scale * [rng.choice([-1, 1]), 1, 1]) @ Rotation.from_euler("xyz", angles, True).as_matrix()
-    )
+    matrix = np.diag(scale * [rng.choice([-1, 1]), 1, 1]) @ Rotation.from_euler("xyz", angles, True).as_matrix()
     return from_matvec(matrix, CENTRE - matrix @ CENTRE + shift)
 
 
@@ -37,9 +35,7 @@ def _example(head: Volume, rng: np.random.Generator) -> Batch:
     pose = _pose(rng)
     place = Grid(CANONICAL.shape, pose @ CANONICAL.affine).coordinates()
     image = warp(head, place + wobble(CANONICAL, 40, rng.uniform(0, 1.5), rng))
-    outside_mm = (
-        warp(shipped_template().outside_mm.with_data(shipped_template().outside_mm.data + 1), place) - 1
-    )
+    outside_mm = warp(shipped_template().outside_mm.with_data(shipped_template().outside_mm.data + 1), place) - 1
     outside_mm[outside_mm < -0.5] = 99
     brain, scalp = soft_step(2 - outside_mm, 3), soft_step(outside_mm - 7, 4)
 

@@ -117,9 +117,7 @@ def batches(people: list[Person], rng: np.random.Generator) -> Iterator[Batch]:
     # An image drawn from labels teaches less than a scan.
     worth = np.array([0.5 if person.drawn else 1.0 for person in usable])
     kinds = np.array([person.protocol for person in usable])
-    odds = np.array(
-        [_SHARES[kind] * w / worth[kinds == kind].sum() for kind, w in zip(kinds, worth, strict=True)]
-    )
+    odds = np.array([_SHARES[kind] * w / worth[kinds == kind].sum() for kind, w in zip(kinds, worth, strict=True)])
     while True:
         teacher = teachers[rng.choice(len(teachers), p=odds / odds.sum())]
         yield _example(teacher, _patch(rng, _SHAPES[rng.integers(len(_SHAPES))]), rng)
@@ -140,8 +138,6 @@ def loss(target: Tensor, output: Tensor) -> Tensor:
 
     logits = output[:, encoding.STRUCTURE_CHANNELS]
     rivals = ops.minimum(ops.matmul(structures, _SAME_TISSUE), 1)
-    surprise = ops.logsumexp(logits - 1e4 * (1 - rivals), 1) - ops.logsumexp(
-        logits - 1e4 * (1 - structures), 1
-    )
+    surprise = ops.logsumexp(logits - 1e4 * (1 - rivals), 1) - ops.logsumexp(logits - 1e4 * (1 - structures), 1)
     side_loss = ops.abs(side) * ops.softplus(-side * output[:, encoding.RIGHT_CHANNEL])
     return 1.5 * tissue_loss + dice_loss + 1.5 * ops.mean(surprise) + 0.5 * ops.mean(side_loss)

@@ -20,7 +20,9 @@ _METHODS = {
     "antspynet": "Desikan-Killiany-Tourville (DKT) regions [@dkt] were labelled with ANTsPyNet [@antsx].",
     "freesurfer": "Desikan-Killiany-Tourville (DKT) regions [@dkt] were taken from FreeSurfer or FastSurfer.",
 }
-_ATLAS_METHODS = " Template-space atlases were carried over by SyN [@ants] between tissue maps of the scan and of the template."
+_ATLAS_METHODS = (
+    " Template-space atlases were carried over by SyN [@ants] between tissue maps of the scan and of the template."
+)
 
 
 def engine(plan: Plan, settings: Settings) -> str:
@@ -35,14 +37,10 @@ def init_anatomy_wf(source: Path, plan: Plan, settings: Settings) -> Workflow:
     Outputs: `labels`, `brain`, `grey`, and if an atlas needs it the non-linear `warp` to the template.
     """
     chosen, warped = engine(plan, settings), any(atlas.in_template for atlas in plan.atlases)
-    workflow = Workflow(
-        "anatomy_wf", ("image", "to_template", "earlier"), _METHODS[chosen] + _ATLAS_METHODS * warped
-    )
+    workflow = Workflow("anatomy_wf", ("image", "to_template", "earlier"), _METHODS[chosen] + _ATLAS_METHODS * warped)
     scan = {"source": source, **workflow.given("image")}
     weights = DATA / "parcellator/parcellator.npz"
-    labelled = ours = workflow.add(
-        Parcellate(), "parcellate", weights=weights, **scan, **workflow.given("to_template")
-    )
+    labelled = ours = workflow.add(Parcellate(), "parcellate", weights=weights, **scan, **workflow.given("to_template"))
     if chosen == "freesurfer":
         labelled = workflow.add(FreeSurferLabels(), "freesurfer", given=plan.freesurfer_labels, **scan)
     elif settings.antspynet_dir:
@@ -53,8 +51,6 @@ def init_anatomy_wf(source: Path, plan: Plan, settings: Settings) -> Workflow:
         labelled = workflow.add(DropCavity(), "drop_cavity", labels=(labelled, "labels"), cavity=earlier)
     ports = outputs(labelled, "labels") | outputs(ours, "brain", "grey")
     if warped:
-        warp = workflow.add(
-            WarpToTemplate(), "to_template", labels=(ours, "labels"), **workflow.given("to_template")
-        )
+        warp = workflow.add(WarpToTemplate(), "to_template", labels=(ours, "labels"), **workflow.given("to_template"))
         ports["warp"] = (warp, "warp")
     return workflow.returns(**ports)

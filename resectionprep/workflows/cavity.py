@@ -17,7 +17,7 @@ def init_cavity_wf(source: Path, model: Path, paired: bool) -> Workflow:
     """Find, outline in three views, vote, and keep the credible components.
 
     Inputs: `image` and `to_template` from `init_scan_wf`; if `paired`, the `preop` image and the rigid `to_preop`.
-    Outputs: `mask` and `probability` on the grid of `source`, and `measures`.
+    Outputs: `mask`, `probability` and the `views`' votes on the grid of `source`, and `measures`.
     """
     scans = ("image", "to_template", "preop", "to_preop") if paired else ("image", "to_template")
     workflow = Workflow("cavity_wf", scans, _METHODS)
@@ -42,4 +42,4 @@ def init_cavity_wf(source: Path, model: Path, paired: bool) -> Workflow:
         **workflow.given("to_template"),
         **views,
     )
-    return workflow.returns(**outputs(components, "mask", "probability", "measures"))
+    return workflow.returns(**outputs(components, "mask", "probability", "views", "measures"))

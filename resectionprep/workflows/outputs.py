@@ -14,6 +14,7 @@ _ABOUT: dict[str, dict[str, Any]] = {
     "grey": {"Description": "Probability of grey matter."},
     "cavity": {"Type": "Lesion", "Description": "The resection cavity; 1 inside."},
     "probability": {"Description": "Probability of resection cavity; the mask is where it is over 0.5."},
+    "views": {"Description": "Which views said cavity: the sum of 1 (sagittal), 2 (coronal) and 4 (axial)."},
     "removed": {"Type": "Lesion", "Description": "What this operation removed, enclosed sulci included."},
     "remnant": {"Description": "What is left of the DKT regions."},
     "remnant_preop": {"Description": "What is left of the DKT regions, where they lay before surgery."},

@@ -28,14 +28,10 @@ def _check_folders(settings: Settings) -> None:
     raw = settings.bids_dir
     for folder in filter(None, (settings.out_dir, settings.work_dir)):
         if folder.is_relative_to(raw) and not folder.is_relative_to(raw / "derivatives"):
-            raise UsageError(
-                f"{folder} lies in the raw data set. Use a folder outside it or under its derivatives/."
-            )
+            raise UsageError(f"{folder} lies in the raw data set. Use a folder outside it or under its derivatives/.")
     if masks := settings.cavity_masks:
         if masks == settings.out_dir:
-            raise UsageError(
-                "--cavity-masks names the output folder, whose masks would be overwritten. Copy them out."
-            )
+            raise UsageError("--cavity-masks names the output folder, whose masks would be overwritten. Copy them out.")
         if not any(masks.glob("sub-*/ses-*/anat/*_label-resection_mask.nii*")):
             raise MissingInputError(f"{masks} has no sub-*/ses-*/anat/*_label-resection_mask.nii[.gz].")
 

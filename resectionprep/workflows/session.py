@@ -61,6 +61,7 @@ class _Session:
         else:
             finder = init_cavity_wf(source, self.settings.cavity_model, paired=bool(pair))
             cavity = add(finder, image=self.image, to_template=self.to_template, **pair)
+            self.results["views"] = (cavity, "views")
         self.results |= {"cavity": (cavity, "mask"), "probability": (cavity, "probability")}
         self.measures.append((cavity, "measures"))
         self.scans = {
@@ -96,9 +97,7 @@ class _Session:
                 earlier=self.before["earlier"],
             )
         self.anatomy, self.removed = self.before, (removed, "mask")
-        intersect = add(
-            Intersect(), "intersect", labels=labels, removed=self.removed, cavity=cavity, warp=self.warp
-        )
+        intersect = add(Intersect(), "intersect", labels=labels, removed=self.removed, cavity=cavity, warp=self.warp)
         self.results |= {"removed": self.removed} | outputs(intersect, "remnant", "remnant_preop")
         self.results |= outputs(syn, "to_postop", "to_preop")
         self.measures += [(syn, "measures"), (intersect, "measures")]
@@ -130,9 +129,7 @@ class _Session:
 
     def tabulate(self, summary: Port, saver: Saver) -> None:
         add, common = self.workflow.add, {"removed": self.removed, "summary": summary}
-        table = add(
-            Tabulate(), "tabulate", labels=self.anatomy["labels"], image=self.anatomy["image"], **common
-        )
+        table = add(Tabulate(), "tabulate", labels=self.anatomy["labels"], image=self.anatomy["image"], **common)
         self.results["volumes"] = (table, "table")
         for atlas in self.plan.atlases:
             table = add(
@@ -147,9 +144,7 @@ class _Session:
             f"{role} scan: {scan.path.name}" + f" (chosen from {scan.candidates})" * (scan.candidates > 1)
             for role, scan in scans.items() if scan
         ]  # fmt: skip
-        inputs += [
-            f"Supplied mask: {mask.name}" for mask in (self.postop.cavity, self.postop.removed) if mask
-        ]
+        inputs += [f"Supplied mask: {mask.name}" for mask in (self.postop.cavity, self.postop.removed) if mask]
         pair = {}
         if "removed" in self.results:
             pair = {
@@ -178,9 +173,7 @@ def init_session_wf(postop: Postop, plan: Plan, settings: Settings) -> Workflow:
     elif not settings.segment_only:
         session.remove_estimated()
     workflow, summary = session.workflow, session.assess()
-    saver = Saver(
-        workflow, settings.bids_dir, postop.scan.path, plan.preop.path if plan.preop else None, summary
-    )
+    saver = Saver(workflow, settings.bids_dir, postop.scan.path, plan.preop.path if plan.preop else None, summary)
     if not settings.segment_only:
         session.tabulate(summary, saver)
     facts = {

@@ -40,9 +40,7 @@ def init_preop_wf(scan: Scan, plan: Plan, settings: Settings) -> Workflow:
 def init_subject_wf(plan: Plan, settings: Settings) -> Workflow:
     """The whole job. Its `publish` node returns a summary for each post-op session."""
     shipped = settings.cavity_model == Settings.cavity_model
-    workflow = Workflow(
-        f"sub_{plan.label}_wf".replace("+", "_"), methods=_METHODS + f" {_SIMULATED}" * shipped
-    )
+    workflow = Workflow(f"sub_{plan.label}_wf".replace("+", "_"), methods=_METHODS + f" {_SIMULATED}" * shipped)
     before: dict[str, Port] = {}
     if plan.preop:
         preop = workflow.add(init_preop_wf(plan.preop, plan, settings))
@@ -54,9 +52,7 @@ def init_subject_wf(plan: Plan, settings: Settings) -> Workflow:
         return [(session, output) for session in sessions]
 
     sections = workflow.gather("sections", each("section"))
-    report = workflow.add(
-        SubjectReport(), "report", subject=plan.label, sections=sections, methods=workflow.methods()
-    )
+    report = workflow.add(SubjectReport(), "report", subject=plan.label, sections=sections, methods=workflow.methods())
     publish = workflow.add(
         Publish(),
         "publish",

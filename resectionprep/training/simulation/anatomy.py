@@ -10,9 +10,7 @@ from resectionprep.training.simulation.fields import contraction, warp, wobble
 _CENTRE = np.array([0, -18, 10], np.float32)
 
 
-def posed(
-    grid: Grid, rng: np.random.Generator, degrees: float, stretch: float, shift_mm: float
-) -> np.ndarray:
+def posed(grid: Grid, rng: np.random.Generator, degrees: float, stretch: float, shift_mm: float) -> np.ndarray:
     """The grid's coordinates (3, *shape) under a random affine with these standard deviations."""
     pose = np.eye(4)
     turn = Rotation.from_rotvec(rng.normal(0, degrees, 3), degrees=True).as_matrix()

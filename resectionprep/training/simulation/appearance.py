@@ -60,9 +60,7 @@ def ablation(margin_mm: np.ndarray, grid: Grid, fluid_level: float, rng: np.rand
     return inside * (1 + 0.08 * noise(grid, 4, rng))
 
 
-def wall(
-    image: np.ndarray, hole: Volume, brain: np.ndarray, enhanced: bool, rng: np.random.Generator
-) -> np.ndarray:
+def wall(image: np.ndarray, hole: Volume, brain: np.ndarray, enhanced: bool, rng: np.random.Generator) -> np.ndarray:
     """Gliosis or oedema around a hole, and a rim of blood or enhancement."""
     if rng.random() < 0.7:
         near = np.clip(hole.smoothed(1.2 + 5 * rng.random() ** 2).data * 2.5, 0, 1) * brain
@@ -75,17 +73,13 @@ def wall(
     return image
 
 
-def craniotomy(
-    image: Volume, depth_mm: np.ndarray, entry: np.ndarray, rng: np.random.Generator
-) -> np.ndarray:
+def craniotomy(image: Volume, depth_mm: np.ndarray, entry: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """A bone flap: its cut, thickened dura or a collection under it, a swollen scalp, and metal."""
     data, grid, present = image.data, image.grid, image.data > 0.01
     distance = np.linalg.norm(grid.coordinates() - entry.astype(np.float32).reshape(3, 1, 1, 1), axis=0)
     radius = rng.uniform(12, 50)
     flap, bone = soft_step(radius - distance, 6), soft_step(4.5 - np.abs(depth_mm + 8), 2) * present
-    data = blend(
-        data, rng.uniform(0.1, 0.7), bone * soft_step(rng.uniform(1, 3) - np.abs(distance - radius), 1.5)
-    )
+    data = blend(data, rng.uniform(0.1, 0.7), bone * soft_step(rng.uniform(1, 3) - np.abs(distance - radius), 1.5))
     dura = soft_step(rng.uniform(0.5, 2.5) - np.abs(depth_mm + rng.uniform(2.5, 5)), 1.5) * present
     data = blend(data, rng.uniform(0.15, 1.3), dura * flap)
     scalp = soft_step(-depth_mm - 11, 3) * soft_step(data - 0.3, 0.3)
@@ -94,18 +88,12 @@ def craniotomy(
     return data * (1 - metal * soft_step(-depth_mm, 4))
 
 
-def gadolinium(
-    image: Volume, depth_mm: np.ndarray, tissue: np.ndarray, rng: np.random.Generator
-) -> np.ndarray:
+def gadolinium(image: Volume, depth_mm: np.ndarray, tissue: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Bright vessels in the sulci and cisterns, and bright dura, sinuses and mucosa."""
     data, grid = image.data, image.grid
     scale_mm = rng.uniform(8, 16)
-    vessels = soft_step(
-        rng.uniform(0.02, 0.2) - np.hypot(noise(grid, scale_mm, rng), noise(grid, scale_mm, rng)), 0.3
-    )
-    data = blend(
-        data, rng.uniform(1.2, 2.4), vessels * soft_step(0.93 - tissue, 0.15) * soft_step(depth_mm + 3, 2)
-    )
+    vessels = soft_step(rng.uniform(0.02, 0.2) - np.hypot(noise(grid, scale_mm, rng), noise(grid, scale_mm, rng)), 0.3)
+    data = blend(data, rng.uniform(1.2, 2.4), vessels * soft_step(0.93 - tissue, 0.15) * soft_step(depth_mm + 3, 2))
     soft_tissue = soft_step(0.25 - tissue, 0.2) * soft_step(data - 0.35, 0.25)
     return data * (1 + soft_tissue * rng.uniform(0.2, 1.2) * soft_step(noise(grid, 20, rng) + 0.7, 1.5))
 

@@ -53,9 +53,7 @@ def write_patient(
     for session, scan in scans.items():
         folder = root / f"sub-{label}/ses-{session}/anat"
         folder.mkdir(parents=True, exist_ok=True)
-        scan.with_data(np.rint(scan.data * 400).astype(np.int16)).save(
-            folder / f"sub-{label}_ses-{session}_T1w.nii.gz"
-        )
+        scan.with_data(np.rint(scan.data * 400).astype(np.int16)).save(folder / f"sub-{label}_ses-{session}_T1w.nii.gz")
 
     truth = {
         ("postop", "cavity"): _scanned(patient.cavity.moved(later), postop_mm),

@@ -94,9 +94,7 @@ class _Planner:
             self._within(lobe) + rng.uniform(-1, 1.2), y - pole + length - rng.uniform(0, 0.8) * (z + 25)
         )
         if rng.random() < 0.3:  # The superior temporal gyrus is spared behind the pole.
-            margin = np.minimum(
-                margin, np.maximum(-self._within((1030, 1034)), y - pole + rng.uniform(10, 30))
-            )
+            margin = np.minimum(margin, np.maximum(-self._within((1030, 1034)), y - pole + rng.uniform(10, 30)))
         if rng.random() < 0.4:  # The temporal horn is followed back.
             hippocampus = self._points((17,))
             tail = hippocampus[np.argsort(hippocampus[:, 1])[int(rng.uniform(0.05, 0.4) * len(hippocampus))]]

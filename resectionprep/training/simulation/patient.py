@@ -38,9 +38,7 @@ class _Body:
     @classmethod
     def read(cls, head: Head, grid: Grid, positions: np.ndarray) -> "_Body":
         depth_mm = warp(head.depth, positions, outside=-40)
-        return cls(
-            Volume(warp(head.image, positions), grid.affine), warp(head.tissue, positions) / 100, depth_mm
-        )
+        return cls(Volume(warp(head.image, positions), grid.affine), warp(head.tissue, positions) / 100, depth_mm)
 
     def looking(self, data: np.ndarray) -> "_Body":
         return _Body(self.image.with_data(data), self.tissue, self.depth_mm)
@@ -81,9 +79,7 @@ def _collapse(removed: Volume, body: _Body, rng: np.random.Generator) -> np.ndar
     if mask.data.sum() < 1:
         return np.zeros((3, *removed.data.shape), np.float32)
     radius_mm = (mask.data.sum() * sparse.voxel_mm3 / 4.19) ** (1 / 3)
-    field = contraction(
-        mask, rng.uniform(0, 0.5) * min(30 / radius_mm, 1), radius_mm * rng.uniform(0.4, 1) + 2
-    )
+    field = contraction(mask, rng.uniform(0, 0.5) * min(30 / radius_mm, 1), radius_mm * rng.uniform(0.4, 1) + 2)
     near = mask.smoothed(radius_mm + 6).data
     field += rng.normal(0, 0.05 * min(radius_mm, 25), (3, 1, 1, 1)) * near / near.max()
     field = np.stack([resample(mask.with_data(part), removed.grid).data for part in field])
@@ -134,9 +130,7 @@ def _acquire(
     """The scan, and its field of view."""
     image, grid = body.image, body.image.grid
     if enhanced:
-        image = image.with_data(
-            appearance.gadolinium(image, body.depth_mm, body.tissue * (1 - hole) + hole, rng)
-        )
+        image = image.with_data(appearance.gadolinium(image, body.depth_mm, body.tissue * (1 - hole) + hole, rng))
     data, seen = scanner.scan(image, rng) * np.float32(np.exp(rng.normal(0, 0.05))), np.ones(grid.shape, bool)
     if not masked:
         return image.with_data(data), seen
@@ -187,9 +181,7 @@ def simulate(
     cuts = [cut for site in sites if (cut := _cut(site, before, positions, rng))]
     removed, cavity = np.zeros((2, *grid.shape), np.float32)
     for cut in cuts:
-        removed[cut.box] = np.maximum(
-            removed[cut.box], _hole(cut.margin.data, before.tissue[cut.box], spacing_mm)
-        )
+        removed[cut.box] = np.maximum(removed[cut.box], _hole(cut.margin.data, before.tissue[cut.box], spacing_mm))
 
     # What rigid alignment leaves: its own error, and the scanners' distortions.
     moved = posed(grid, rng, degrees=0.3, stretch=0.003, shift_mm=0.4) - place
@@ -205,9 +197,7 @@ def simulate(
         share = rng.uniform(0.2, 0.8) / spacing_mm * soft_step(noise(grid, 60, rng) + 0.8, 1.5)
         before, after = (
             body.looking(
-                blend(
-                    body.image.data, ndimage.minimum_filter(body.image.data, 3), share * (body.depth_mm > -2)
-                )
+                blend(body.image.data, ndimage.minimum_filter(body.image.data, 3), share * (body.depth_mm > -2))
             )
             for body in (before, after)
         )
@@ -222,12 +212,8 @@ def simulate(
             earlier = np.minimum(earlier, cut.margin.data)
             removed[cut.box] *= 1 - _operate(before, cut, earlier, head.fluid_level, "fluid", False, rng)
         elif rng.random() < 0.2:  # The lesion that the surgeon is after.
-            weight = soft_step(cut.margin.data - rng.uniform(1, 4), 3) * soft_step(
-                before.tissue[cut.box] - 0.7, 0.3
-            )
-            before.image.data[cut.box] = appearance.lesion(
-                before.image.crop(cut.box), weight, enhanced_before, rng
-            )
+            weight = soft_step(cut.margin.data - rng.uniform(1, 4), 3) * soft_step(before.tissue[cut.box] - 0.7, 0.3)
+            before.image.data[cut.box] = appearance.lesion(before.image.crop(cut.box), weight, enhanced_before, rng)
         margin_mm = warp(cut.margin, place[:, *cut.box] + moved[:, *cut.box], outside=-12)
         hole = _operate(after, cut, margin_mm, head.fluid_level, filling, enhanced_after, rng)
         cavity[cut.box] = np.maximum(cavity[cut.box], hole)
@@ -238,9 +224,7 @@ def simulate(
     for entry in entries:
         box = grid.box_around(entry[None], 58)
         if min(after.depth_mm[box].shape) > 1:
-            after.image.data[box] = appearance.craniotomy(
-                after.image.crop(box), after.depth_mm[box], entry, rng
-            )
+            after.image.data[box] = appearance.craniotomy(after.image.crop(box), after.depth_mm[box], entry, rng)
 
     scanners = scanners or (Scanner.draw(rng, rng.random()), Scanner.draw(rng, rng.choice([0.4, 1.0])))
     preop, _ = _acquire(before, np.zeros_like(cavity), enhanced_before, scanners[0], varied, rng)

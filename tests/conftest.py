@@ -1,0 +1,91 @@
+import json
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import nibabel as nib
+import numpy as np
+import pytest
+from hypothesis import settings
+
+from resectionprep.imaging.volume import Volume
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=30, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def offline(monkeypatch):
+    """Nothing in a test's process looks up a host but the loopback one, and trying to fails the test."""
+    refused, look_up = [], socket.getaddrinfo
+
+    def guarded(host, *rest, **options):
+        if host != "127.0.0.1":
+            refused.append(host)
+            raise OSError(f"A test tried to reach {host}")
+        return look_up(host, *rest, **options)
+
+    monkeypatch.setattr(socket, "getaddrinfo", guarded)
+    yield
+    assert not refused
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The public scans, which are no part of the project."""
+    folder = Path(os.environ.get("RESECTIONPREP_DATA", Path(__file__).resolve().parents[2] / "shared/data"))
+    if not (folder / "scans.tsv").exists():
+        pytest.skip(f"needs the public scans in {folder}; set RESECTIONPREP_DATA")
+    return folder
+
+
+def run(name, *words, **options):
+    """Run an installed command in a process of its own."""
+    program = Path(sys.executable).with_name(name)
+    return subprocess.run([program, *map(str, words)], capture_output=True, text=True, check=False, **options)
+
+
+@pytest.fixture(scope="session")
+def demo(tmp_path_factory):
+    """The demo's folder after it has run, away from the checkout and with a home that cannot be written."""
+    folder = tmp_path_factory.mktemp("demo") / "sub-99" / "ses-x" / "dé mo"
+    environment = {key: value for key, value in os.environ.items() if key != "TEMPLATEFLOW_HOME"}
+    done = run("resectionprep-demo", folder, cwd=folder.parents[2], env=environment | {"HOME": os.devnull})
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.strip() == f"Report: {folder}/out/sub-demo.html"
+    return folder
+
+
+def anat(root, subject, session, ending):
+    return root / f"sub-{subject}/ses-{session}/anat/sub-{subject}_ses-{session}_{ending}"
+
+
+def voxels(path):
+    return np.asanyarray(nib.load(path).dataobj)
+
+
+def facts(root, subject, session="postop"):
+    return json.loads(anat(root, subject, session, "label-resection_mask.json").read_text())
+
+
+def put(path, content):
+    """Place a Volume, or a link to a file, in a data set."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    content.save(path) if isinstance(content, Volume) else path.symlink_to(content)
+    return path
+
+
+def dataset(root, **subjects):
+    """A BIDS data set from subject={session: scan}."""
+    root.mkdir(parents=True, exist_ok=True)
+    (root / "dataset_description.json").write_text('{"Name": "test", "BIDSVersion": "1.10.0"}')
+    for subject, sessions in subjects.items():
+        for session, scan in sessions.items():
+            put(anat(root, subject, session, "T1w.nii.gz"), scan)
+    return root
+
+
+def ball(grid, centre, radius_mm):
+    return Volume(np.linalg.norm(grid.points() - centre, axis=-1) <= radius_mm, grid.affine)
