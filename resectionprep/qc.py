@@ -149,7 +149,9 @@ def pair_measures(
     if earlier.data.any():
         points = apply_affine(np.linalg.inv(to_preop), earlier.points())
         solid = np.mean((sample(postop, points) > 0.5) & (sample(cavity, points, order=0) == 0))
-        vanished_ml = float(volume_mm3(earlier) / 1000 * solid * (solid > 0.5))
+        # A cyst that was resected also vanishes, but leaves a cavity at least as large.
+        if solid * volume_mm3(earlier) > volume_mm3(cavity):
+            vanished_ml = float(solid * volume_mm3(earlier) / 1000)
     return {
         "same_head": _likeness(postop, preop, warp, brain, cavity, reach_mm=0),
         "earlier_cavity_ml": volume_mm3(earlier) / 1000,

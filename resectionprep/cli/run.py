@@ -1,6 +1,7 @@
 """Find the resection cavity on post-operative T1w scans, and report what is left of each brain region."""
 
 import argparse
+from typing import Any
 
 from resectionprep.cli.common import Parser, execute, file, folder, positive
 from resectionprep.errors import UsageError
@@ -19,7 +20,7 @@ def build_parser() -> Parser:
     parser.add_argument("analysis_level", choices=["participant"])
 
     add = parser.add_argument_group("which scans").add_argument
-    many = {"nargs": "+", "action": "extend", "default": []}
+    many: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
     add("--participant-label", "--participant_label", metavar="LABEL", help="default: all subjects", **many)
     add(
         "--preop-session",

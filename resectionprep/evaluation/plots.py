@@ -39,7 +39,7 @@ def _agreement(axes: Axes, reference: pd.Series, found: pd.Series, label: str) -
 def _example(axes: Axes, scan: Volume | None, reference: Volume, found: Volume) -> None:
     """Only the surroundings of the reference are drawn, so no face is."""
     box = bounding_box(reference.data, 15 / reference.grid.spacing_mm)
-    plane = (*box[:2], int(reference.data.sum((0, 1)).argmax()))
+    plane = (box[0], box[1], int(reference.data.sum((0, 1)).argmax()))
     near = grown(reference, 12).data[plane]
     background = near * (
         0.2 if scan is None else scan.data[plane] / max(np.percentile(scan.data[plane][near], 99), 1e-9)
@@ -59,7 +59,7 @@ def _save(figure: Figure, path: Path) -> None:
 
 def accuracy(operated: pd.DataFrame, load: Loader, path: Path) -> None:
     figure = Figure((12, 7.5), layout="constrained")
-    top, bottom = figure.subfigures(2, 1)
+    top, bottom = figure.subfigures(2, 1, squeeze=False)[:, 0]
     first, second, third = top.subplots(1, 3)
     _spread(first, operated["dice"], "Dice")
     _spread(second, operated["hd95_mm"], "95% Hausdorff distance (mm)")

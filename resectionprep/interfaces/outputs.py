@@ -64,7 +64,8 @@ def SessionReport(
     after = Volume.load(postop)
     drawn = pictures.cavity(views, after)
     if preop and warp and labels and removed:
-        drawn += pictures.before(views, after, *map(Volume.load, (preop, labels, removed)), Warp.load(warp))
+        before, regions, gone = map(Volume.load, (preop, labels, removed))
+        drawn += pictures.before(views, after, before, regions, gone, Warp.load(warp))
     return {"section": page.section(session, summary, inputs, drawn, read_table(table) if table else None)}
 
 

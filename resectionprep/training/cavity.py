@@ -107,7 +107,7 @@ def outliner_batches(
             ways.append((preop, found, places if len(places) else np.array([_SLAB]) // 2))
         return patient, ways
 
-    for pool in _recent(make, every=10):
+    for pool in _recent(make, every=14):
         inputs, targets = [], []
         for _ in range(_OUTLINER_SLICES):
             patient, ways = pool[rng.integers(len(pool))]
@@ -117,10 +117,8 @@ def outliner_batches(
             centre = rng.choice(places) + rng.normal(0, np.where(np.arange(3) == axis, 3, 9))
             box = _window(centre, tuple(9 if a == axis else _OUTLINER_SIDE for a in range(3)), _SLAB)
             step = rng.choice([-1, 1])
-            postop, before, hint, cavity = (
-                None if image is None else image[box][::step]
-                for image in (patient.postop.data, preop, found, patient.cavity.data)
-            )
+            postop, hint, cavity = (image[box][::step] for image in (patient.postop.data, found, patient.cavity.data))
+            before = None if preop is None else preop[box][::step]
             inputs.append(encoding.outliner_input(postop, before, hint, view, np.array([4]))[0])
             targets.append(cavity.take(4, axis=axis))
         yield np.stack(inputs), np.stack(targets)[..., None]

@@ -80,11 +80,11 @@ class Recipe:
             cavity.OUTLINER,
             cavity.loss,
             partial(batches, tuple(VIEWS)),
-            self._schedule(13000),
+            self._schedule(10000),
             shared,
         )
         for seed, view in enumerate(VIEWS, 1):
-            schedule = self._schedule(600, rate=2e-4, decay=1, seed=seed)
+            schedule = self._schedule(300, rate=2e-4, decay=1, seed=seed)
             fit(
                 view,
                 Network.open(shared, "outliner"),

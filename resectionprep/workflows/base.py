@@ -22,7 +22,7 @@ class Workflow(NipypeWorkflow):
         """These inputs of the workflow, as keywords for `add`."""
         return {name: (self.inputnode, name) for name in names}
 
-    def add(self, step: Any, name: str | None = None, **inputs: Any) -> Any:
+    def add(self, step: Any, name: str | None = None, /, **inputs: Any) -> Any:
         """Add an interface as the node `name`, or a workflow. A tuple among `inputs` is a `Port`; None is left out."""
         nested = isinstance(step, Workflow)
         node = step if nested else Node(step, name)

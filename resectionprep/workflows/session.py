@@ -154,8 +154,9 @@ class _Session:
                 "warp": self.warp,
             }
         section = self.workflow.add(
-            SessionReport(), "report", session=self.postop.scan.session, summary=summary, inputs=inputs, postop=self.image,
-            cavity=self.results["cavity"], to_template=self.to_template, table=self.results.get("volumes"), **pair,
+            SessionReport(), "report", session=self.postop.scan.session, summary=summary, inputs=inputs,
+            postop=self.image, cavity=self.results["cavity"], to_template=self.to_template,
+            table=self.results.get("volumes"), **pair,
         )  # fmt: skip
         return section, "section"
 
