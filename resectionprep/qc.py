@@ -59,7 +59,7 @@ CHECKS = {
         "Part of the brain is outside the pre-op scan; the regions that are cut have no volumes.",
     ),
     "same_head": Check(
-        "Likeness of the two scans (correlation)", 0.55, 0.42,
+        "Likeness of the two scans (correlation)", 0.5, 0.37,
         "The two scans do not match: they show different people, one is mirrored, or the alignment failed.",
     ),
     "earlier_cavity_ml": Check(
@@ -72,7 +72,7 @@ CHECKS = {
         high_is_bad=True,
     ),
     "registration_fit": Check(
-        "Fit of the registration around the cavity (correlation)", 0.55, 0.35,
+        "Fit of the registration around the cavity (correlation)", 0.6, 0.4,
         "The pre-op scan does not fit the tissue around the cavity.",
     ),
     "folding": Check(

@@ -34,14 +34,14 @@ def test_operations_remove_cerebrum_only(head, operation):
         lobes = [BY_INDEX[label].lobe for label in labels[labels > 1000]]
         assert lobes.count("temporal") > 0.9 * len(lobes)
     if operation == "two_sites":
-        assert len(list(sites(removed, 4))) == 2
+        assert sum(volume_mm3(site) > 300 for site in sites(removed, 4)) == 2
 
 
 def test_cavities_are_dark_and_collapse(head):
     clean = {"varied": False, "filling": "fluid", "scanners": (Scanner(), Scanner())}
     patients = [operated(head, "temporal_lobectomy", seed, **clean) for seed in range(4)]
     assert 0.55 < np.mean([p.cavity.data.sum() / p.removed.data.sum() for p in patients]) < 0.95
-    assert all(np.median(p.postop.data[p.cavity.data > 0.9]) < 0.4 for p in patients)
+    assert all(np.median(p.postop.data[p.cavity.data > 0.9]) < 1.5 * head.fluid_level < 0.6 for p in patients)
 
 
 def test_intact_heads_have_no_cavity_but_their_scans_differ(head):

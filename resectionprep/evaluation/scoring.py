@@ -104,7 +104,8 @@ def _statistics(cases: pd.DataFrame, regions: pd.DataFrame) -> dict[str, float]:
     cases = cases.reindex(columns=[*cases.columns.difference(scores), *scores])
     operated, controls = cases[cases["reference_ml"] > 0], cases[cases["reference_ml"] == 0]
     error_ml = operated["found_ml"] - operated["reference_ml"]
-    regions = regions.merge(cases.loc[cases["rule"] == FINAL, ["participant_id", "session"]])
+    keys = ["participant_id", "session"]
+    regions = regions[regions.set_index(keys).index.isin(cases[cases["rule"] == FINAL].set_index(keys).index)]
     points = regions["found_percent"] - regions["reference_percent"]
     hippocampal = points[regions["index"].isin(HIPPOCAMPUS.values())]
     varied = len(operated) > 2 and operated["found_ml"].std() > 0 and operated["reference_ml"].std() > 0

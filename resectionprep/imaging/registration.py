@@ -50,15 +50,19 @@ def match_intensity(source: np.ndarray, target: np.ndarray, where: np.ndarray) -
 
 
 def similarity(first: Volume, second: Volume, where: np.ndarray) -> float:
-    """Correlation of the folds of two images on one grid, deaf to bias and to the outline of the head."""
+    """Correlation of the fine folds of two images on one grid.
+
+    Strong edges count no more than faint ones: the ventricles and the brain's outline are alike in everyone.
+    """
     where = where & (first.data > 0) & (second.data > 0)
     if where.sum() < 100:
         return 0.0
-    weight = np.maximum(first.with_data(where).smoothed(6.0).data, 1e-6)
+    weight = np.maximum(first.with_data(where).smoothed(3.0).data, 1e-6)
     folds = []
     for image in (first, second):
-        image = image.with_data(np.minimum(image.data, 1.1)).smoothed(1.5)
-        folds.append((image.data - image.with_data(image.data * where).smoothed(6.0).data / weight)[where])
+        image = image.with_data(np.minimum(image.data, 1.1)).smoothed(1.0)
+        detail = (image.data - image.with_data(image.data * where).smoothed(3.0).data / weight)[where]
+        folds.append(np.tanh(detail / (np.median(np.abs(detail)) + 1e-6)))
     return float(np.nan_to_num(np.corrcoef(folds)[0, 1]))
 
 

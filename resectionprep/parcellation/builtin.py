@@ -13,7 +13,6 @@ from resectionprep.imaging.resampling import (
     neighbours,
     resample,
     sample,
-    sample_labels,
 )
 from resectionprep.imaging.template import COARSE, FINE
 from resectionprep.imaging.volume import Grid, Volume
@@ -53,17 +52,21 @@ def _predict(image: np.ndarray, network: Network) -> np.ndarray:
     return output
 
 
+def _interpolate(channels: np.ndarray, grid: Grid, points: np.ndarray) -> np.ndarray:
+    """(points, channels) from an array (*grid.shape, channels)."""
+    rows, total = channels.reshape(-1, channels.shape[-1]), np.zeros((len(points), channels.shape[-1]), np.float32)
+    for index, weight in neighbours(grid, points):
+        total += rows.take(index, axis=0) * weight[:, None]
+    return total
+
+
 def parcellate(scan: Volume, to_template: np.ndarray, grid: Grid, network: Network) -> Parcellation:
     """Label a standardised T1w `scan`. The result lies on `grid`, in the scan's world."""
     output = _predict(resample(scan.moved(to_template), FINE).data, network)
     tissues = encoding.tissue_logits(output)
     right = Volume(output[..., encoding.RIGHT_CHANNEL].copy(), COARSE.affine)
-    structure_logits = output[..., encoding.STRUCTURE_CHANNELS]
-    structures = []
-    for kind in range(len(TISSUES)):
-        members = np.flatnonzero(kind == TISSUE_OF_STRUCTURE)
-        best = STRUCTURES[members][structure_logits[..., members].argmax(-1)]
-        structures.append(Volume(best, COARSE.affine))
+    members = [np.flatnonzero(kind == TISSUE_OF_STRUCTURE) for kind in range(len(TISSUES))]
+    structures = [output[..., encoding.STRUCTURE_CHANNELS].take(chosen, axis=-1) for chosen in members]
 
     # Only the largest body of tissue is the brain.
     any_tissue = block_mean(tissues.argmax(-1) > 0) > 0
@@ -71,16 +74,17 @@ def parcellate(scan: Volume, to_template: np.ndarray, grid: Grid, network: Netwo
     brain = ndimage.binary_dilation(bodies == np.argmax(np.bincount(bodies[any_tissue], minlength=2)[1:]) + 1)
     placed = Grid(grid.shape, to_template @ grid.affine)
     near = resample(Volume(brain.astype(np.uint8), COARSE.affine), placed, order=0)
-    voxels, rows = np.flatnonzero(near.data), tissues.reshape(-1, len(TISSUES))
+    voxels = np.flatnonzero(near.data)
 
     labels, grey = np.zeros(grid.shape, np.int16), np.zeros(grid.shape, np.float32)
     for start in range(0, len(voxels), POINTS_AT_ONCE):
         chunk = voxels[start : start + POINTS_AT_ONCE]
         points = apply_affine(placed.affine, np.transpose(np.unravel_index(chunk, grid.shape)))
-        scores = sum(rows.take(index, axis=0) * weight[:, None] for index, weight in neighbours(FINE, points))
+        scores = _interpolate(tissues, FINE, points)
         kinds, found = np.argmax(scores, axis=1), np.zeros(len(chunk), np.int16)
         for kind in range(1, len(TISSUES)):
-            found[kinds == kind] = sample_labels(structures[kind], points[kinds == kind])
+            best = _interpolate(structures[kind], COARSE, points[kinds == kind]).argmax(1)
+            found[kinds == kind] = STRUCTURES[members[kind]][best]
         labels.flat[chunk] = np.where(sample(right, points) > 0, MIRROR[found], found)
         grey.flat[chunk] = softmax(scores, axis=1)[:, _GREY].sum(1)
     return Parcellation(Volume(labels, grid.affine), Volume(grey, grid.affine))

@@ -115,7 +115,7 @@ def cavity(views: Views, postop: Volume) -> list[Picture]:
         _draw("Outline", caption, views.through_sites, paint),
         _draw(
             "",
-            f"Axial slices through the {'cavity' if found else 'brain'}, from below.",
+            f"Axial slices through the {'cavity' if found else 'brain'}, lowest first.",
             [views.series],
             paint,
         ),

@@ -23,7 +23,8 @@ from resectionprep.training.simulation.scanner import Scanner
 ARCHITECTURE = UNet(3, encoding.INPUTS, encoding.OUTPUTS, widths=(32, 64, 96, 128), head_width=48)
 
 # How often each kind of label is drawn. "none" stands for scans that only the first parcellator labelled.
-_SHARES = {"dkt": 0.52, "dk": 0.11, "aseg": 0.06, "muse": 0.18, "head": 0.03, "cerebra": 0.01, "none": 0.09}
+SHARES = {"dkt": 0.52, "dk": 0.11, "aseg": 0.06, "muse": 0.18, "head": 0.03, "cerebra": 0.01, "none": 0.09}
+FINAL_SHARES = {"dkt": 0.76, "dk": 0.08, "aseg": 0.02, "muse": 0.1, "head": 0.0, "cerebra": 0.01, "none": 0.03}
 _SHAPES = ((96, 96, 96), (80, 112, 96), (80, 96, 112), (112, 80, 96), (160, 80, 64), (48, 160, 112))
 _BLOCKS = 16384  # The loss looks at this many 2 mm blocks of a patch.
 _BITS = 1 << np.arange(len(TISSUES), dtype=np.uint8)
@@ -111,13 +112,13 @@ def _example(teacher: _Teacher, grid: Grid, rng: np.random.Generator) -> Batch:
     return encoding.encode(image, grid)[None], target[None].astype(np.float32)
 
 
-def batches(people: list[Person], rng: np.random.Generator) -> Iterator[Batch]:
+def batches(people: list[Person], shares: dict[str, float], rng: np.random.Generator) -> Iterator[Batch]:
     usable = [p for p in people if not p.held_out and (p.protocol != "none" or p.path("model_dseg").exists())]
     teachers = [_Teacher(person) for person in usable]
     # An image drawn from labels teaches less than a scan.
     worth = np.array([0.5 if person.drawn else 1.0 for person in usable])
     kinds = np.array([person.protocol for person in usable])
-    odds = np.array([_SHARES[kind] * w / worth[kinds == kind].sum() for kind, w in zip(kinds, worth, strict=True)])
+    odds = np.array([shares[kind] * w / worth[kinds == kind].sum() for kind, w in zip(kinds, worth, strict=True)])
     while True:
         teacher = teachers[rng.choice(len(teachers), p=odds / odds.sum())]
         yield _example(teacher, _patch(rng, _SHAPES[rng.integers(len(_SHAPES))]), rng)

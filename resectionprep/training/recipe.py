@@ -42,7 +42,7 @@ class Recipe:
         fit("locator", locator.ARCHITECTURE, locator.loss, batches, self._schedule(3500), self.out / "locator")
 
     def first_parcellator(self) -> None:
-        batches = partial(parcellator.batches, self._people)
+        batches = partial(parcellator.batches, self._people, parcellator.SHARES)
         fit(
             "parcellator",
             parcellator.ARCHITECTURE,
@@ -62,7 +62,10 @@ class Recipe:
     def parcellator(self) -> None:
         folder, start = self.out / "parcellator", Network.open(self.work / "first", "parcellator")
         batches = partial(parcellator.batches, self._people)
-        fit("parcellator", start, parcellator.loss, batches, self._schedule(9000, seed=1), folder)
+        broad, final = partial(batches, parcellator.SHARES), partial(batches, parcellator.FINAL_SHARES)
+        fit("parcellator", start, parcellator.loss, broad, self._schedule(9000, seed=1), self.work / "broad")
+        start, schedule = Network.open(self.work / "broad", "parcellator"), self._schedule(1500, 5e-4, 1, seed=2)
+        fit("parcellator", start, parcellator.loss, final, schedule, folder)
         icbm = next(person for person in self._people if person.name == "mni2009casym")
         labels = parcellate(icbm.image, np.eye(4), FINE, Network.open(folder, "parcellator")).labels
         labels.save(self.out / "template/dseg.nii.gz")
