@@ -44,9 +44,11 @@ if __name__ == "__main__":
     parser.add_argument(
         "--resseg-python", type=Path, help="the Python of resseg's environment; without it, subtraction runs"
     )
+    parser.add_argument("--only", nargs="+", choices=["pairs", "simulated"], default=["pairs", "simulated"])
     args = parser.parse_args()
     rival = "resseg" if args.resseg_python else "subtraction"
-    for name, bids in (("pairs", args.data / "test/pairs"), ("simulated", args.work / "simulated")):
+    for name in args.only:
+        bids = args.data / "test/pairs" if name == "pairs" else args.work / name
         out = args.work / f"{name}-{rival}"
         if args.resseg_python:
             files = [path for job in jobs(bids, out) for path in job]
