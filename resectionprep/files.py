@@ -1,10 +1,18 @@
-"""Writing files so that a reader never sees half of one."""
+"""Writing files so that a reader never sees half of one, and never into the input."""
 
 import json
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+from resectionprep.errors import UsageError
+
+
+def require_outside(folder: Path, data_set: Path) -> None:
+    """Refuse a folder that would write into an input data set."""
+    if folder.is_relative_to(data_set) and not folder.is_relative_to(data_set / "derivatives"):
+        raise UsageError(f"{folder} lies in the input {data_set}. Use a folder outside it or under its derivatives/.")
 
 
 @contextmanager

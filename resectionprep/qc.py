@@ -9,7 +9,7 @@ from nibabel.affines import apply_affine
 
 from resectionprep.imaging.masks import dice, field_of_view_edge, grown, volume_mm3
 from resectionprep.imaging.registration import similarity
-from resectionprep.imaging.resampling import block_mean, resample, resample_support, sample
+from resectionprep.imaging.resampling import block_mean, block_repeat, resample, resample_support, sample
 from resectionprep.imaging.volume import Grid, Volume, bounding_box
 from resectionprep.imaging.warp import Warp
 
@@ -113,7 +113,7 @@ def network_measures(views: list[Volume], kept: Volume, found: Volume, alone: Vo
     near = grown(found.with_data(block_mean(mask.data)), 6)
     measures = {"dropped_ml": volume_mm3(found.with_data((found.data > 0.5) & ~near.data)) / 1000}
     if mask.data.any():
-        around = near.data.repeat(2, 0).repeat(2, 1).repeat(2, 2)
+        around = block_repeat(near.data)
         outlines = [(view.data > 0.5) & around for view in views]
         measures["view_agreement"] = float(np.mean([dice(a, b) for a, b in combinations(outlines, 2)]))
         if alone is not None:

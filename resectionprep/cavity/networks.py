@@ -8,7 +8,7 @@ from scipy import ndimage
 from scipy.special import expit
 
 from resectionprep.cavity import encoding
-from resectionprep.imaging.resampling import block_mean, resample_support
+from resectionprep.imaging.resampling import block_mean, block_repeat, resample_support
 from resectionprep.imaging.template import COARSE, FINE
 from resectionprep.imaging.volume import Box, Grid, Volume, bounding_box
 from resectionprep.networks.folder import Network
@@ -58,7 +58,7 @@ def export_slices(postop: Volume, preop: Volume | None, found: Volume) -> dict[s
     groups, count = ndimage.label(ndimage.maximum_filter(wanted, _CONTEXT_MM // 2 + 1))
     views: dict[str, list[Slices]] = {view: [] for view in encoding.VIEWS}
     for group in range(1, count + 1):
-        mask = ((groups == group) & wanted).repeat(2, 0).repeat(2, 1).repeat(2, 2)
+        mask = block_repeat((groups == group) & wanted)
         for view, axis in encoding.VIEWS.items():
             box = bounding_box(mask, np.where(np.arange(3) == axis, _BEYOND_MM, _CONTEXT_MM))
             stack = tuple(slice(None) if a == axis else part for a, part in enumerate(box))

@@ -5,6 +5,7 @@ import argparse
 from resectionprep.cli import run
 from resectionprep.cli.common import Parser, execute, file, folder, log, positive
 from resectionprep.errors import MissingInputError, UsageError
+from resectionprep.files import require_outside
 
 
 def build_parser() -> Parser:
@@ -24,8 +25,7 @@ def _job(args: argparse.Namespace) -> int:
     from resectionprep.evaluation.references import episurg_as_bids, find_references, is_episurg, read_groups
 
     for given in filter(None, (args.reference, args.bids_dir)):
-        if args.out_dir.is_relative_to(given) and not args.out_dir.is_relative_to(given / "derivatives"):
-            raise UsageError(f"{args.out_dir} lies in the input folder {given}. Choose another.")
+        require_outside(args.out_dir, given)
     references = find_references(args.reference, args.rater)
     groups = read_groups(args.groups) if args.groups else {}
     results, code = args.results, 0

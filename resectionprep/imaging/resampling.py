@@ -46,6 +46,11 @@ def block_mean(data: np.ndarray) -> np.ndarray:
     return (data[:, :, 0::2] + data[:, :, 1::2]) / 8
 
 
+def block_repeat(data: np.ndarray) -> np.ndarray:
+    """Each voxel as a 2×2×2 block: back from `Grid.coarser(2)`."""
+    return data.repeat(2, 0).repeat(2, 1).repeat(2, 2)
+
+
 def sample(volume: Volume, points: np.ndarray, order: int = 1, mode: str = "grid-constant") -> np.ndarray:
     """Values at world `points` (..., 3)."""
     voxels = np.moveaxis(apply_affine(np.linalg.inv(volume.affine), points), -1, 0)

@@ -13,6 +13,7 @@ from resectionprep.imaging.volume import Grid, Volume
 
 # Symmetric about x = 0, so that flipping the first axis mirrors the head.
 FINE = Grid((160, 192, 176), from_matvec(np.eye(3), [-79.5, -112.5, -79.5]))
+MIRROR_X = np.diag([-1.0, 1, 1, 1])
 COARSE = FINE.coarser(2)
 # COARSE with room for the scalp.
 HEAD = Grid((96, 112, 100), from_matvec(np.eye(3) * 2, [-95.0, -128.0, -87.0]))

@@ -5,10 +5,8 @@ import numpy as np
 from resectionprep.imaging.masks import grown
 from resectionprep.imaging.registration import deformable, match_intensity
 from resectionprep.imaging.resampling import resample, resample_support
-from resectionprep.imaging.template import Template
+from resectionprep.imaging.template import MIRROR_X, Template
 from resectionprep.imaging.volume import Volume, bounding_box
-
-_MIRROR_X = np.diag([-1.0, 1, 1, 1])
 
 
 def restore(postop: Volume, cavity: Volume, to_template: np.ndarray, template: Template) -> Volume:
@@ -27,7 +25,7 @@ def restore(postop: Volume, cavity: Volume, to_template: np.ndarray, template: T
     donor = postop.data.copy()
     average = resample(template.head.moved(np.linalg.inv(to_template)), local.grid).data
     donor[box] += weight * (average - local.data)
-    mirrored = postop.with_data(donor).moved(np.linalg.inv(to_template) @ _MIRROR_X @ to_template)
+    mirrored = postop.with_data(donor).moved(np.linalg.inv(to_template) @ MIRROR_X @ to_template)
 
     warp = deformable(postop, mirrored, np.eye(4), grown(cavity, 1), template.brain_of(to_template))
     filling, restored = warp.pull(mirrored, local.grid).data, postop.data.copy()

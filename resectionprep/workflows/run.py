@@ -13,7 +13,7 @@ from resectionprep import __version__, derivatives, errors
 from resectionprep.cavity.networks import NETWORKS
 from resectionprep.dataset import Selection, find_subject, subject_labels
 from resectionprep.errors import CannotWriteError, MissingInputError, UsageError, UserError
-from resectionprep.files import write_text
+from resectionprep.files import require_outside, write_text
 from resectionprep.networks.folder import Network
 from resectionprep.parcellation import antspynet
 from resectionprep.plan import Plan, make_plan
@@ -25,10 +25,8 @@ log = logging.getLogger(__name__)
 
 
 def _check_folders(settings: Settings) -> None:
-    raw = settings.bids_dir
     for folder in filter(None, (settings.out_dir, settings.work_dir)):
-        if folder.is_relative_to(raw) and not folder.is_relative_to(raw / "derivatives"):
-            raise UsageError(f"{folder} lies in the raw data set. Use a folder outside it or under its derivatives/.")
+        require_outside(folder, settings.bids_dir)
     if masks := settings.cavity_masks:
         if masks == settings.out_dir:
             raise UsageError("--cavity-masks names the output folder, whose masks would be overwritten. Copy them out.")

@@ -8,12 +8,11 @@ import numpy as np
 from scipy import ndimage
 
 from resectionprep.imaging.resampling import resample
-from resectionprep.imaging.template import HEAD
+from resectionprep.imaging.template import HEAD, MIRROR_X
 from resectionprep.imaging.volume import Volume
 from resectionprep.parcellation.regions import MIRROR, select
 
 VENTRICLES = (4, 43, 31, 63)
-_MIRROR_X = np.diag([-1.0, 1, 1, 1])
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,9 +48,9 @@ class Head:
         return cls(image, coarse, tissue, depth, coarse.with_data(coarse.data[*nearest]), fluid_level)
 
     def mirrored(self) -> Head:
-        image, tissue, depth = (volume.moved(_MIRROR_X) for volume in (self.image, self.tissue, self.depth))
+        image, tissue, depth = (volume.moved(MIRROR_X) for volume in (self.image, self.tissue, self.depth))
         labels, territory = (
-            volume.with_data(MIRROR[volume.data]).moved(_MIRROR_X) for volume in (self.labels, self.territory)
+            volume.with_data(MIRROR[volume.data]).moved(MIRROR_X) for volume in (self.labels, self.territory)
         )
         return Head(image, labels, tissue, depth, territory, self.fluid_level)
 
