@@ -10,6 +10,7 @@ from keras import ops
 from scipy.special import expit
 
 from resectionprep.cavity import encoding
+from resectionprep.imaging.masks import sites
 from resectionprep.imaging.resampling import block_mean, resample
 from resectionprep.imaging.template import COARSE, FINE
 from resectionprep.imaging.volume import Box, Volume
@@ -67,17 +68,19 @@ def finder_batches(people: list[Person], rng: np.random.Generator) -> Iterator[B
     heads, context = _heads(people, 0.45, rng), encoding.finder_context(COARSE)
     brain = np.argwhere(context > 0.1)
 
-    def make() -> tuple[Patient, np.ndarray]:
+    def make() -> tuple[Patient, list[np.ndarray]]:
         head = next(heads)
         operation = "intact" if rng.random() < 0.12 else draw_operation(rng)
         patient = simulate(head, plan(head, operation, rng), COARSE, rng)
-        return patient, np.argwhere(patient.cavity.data > 0.5)
+        cavity = patient.cavity.with_data(patient.cavity.data > 0.5)
+        return patient, [np.argwhere(site.data) for site in sites(cavity, 6, cropped=False)]
 
     for pool in _recent(make, every=3):
         inputs, targets = [], []
         for patch in range(_FINDER_PATCHES):
-            patient, cavity = pool[rng.integers(len(pool))]
-            centre = rng.choice(cavity if patch and len(cavity) else brain) + rng.uniform(-14, 14, 3)
+            patient, holes = pool[rng.integers(len(pool))]
+            # A small second site is drawn as often as a large first one.
+            centre = rng.choice(holes[rng.integers(len(holes))] if patch and holes else brain) + rng.uniform(-14, 14, 3)
             across, *others = _window(centre, (_FINDER_SIDE,) * 3, COARSE.shape)
             slab = (slice(None, None, rng.choice([-1, 1])), *others)
             preop = None if rng.random() < _WITHOUT_PREOP else patient.preop.data[slab]
@@ -93,11 +96,11 @@ def outliner_batches(
 
     def make() -> tuple[Patient, list[tuple[np.ndarray | None, np.ndarray, np.ndarray]]]:
         head = next(heads)
-        sites = plan(head, draw_operation(rng), rng)
-        margin = sites[-1].margin
+        planned = plan(head, draw_operation(rng), rng)
+        margin = planned[-1].margin
         centre = margin.with_data(margin.data > 0).points().mean(0) - FINE.affine[:3, 3] + rng.normal(0, 5, 3)
         grid = FINE.crop(_window(centre, _SLAB, FINE.shape))
-        patient, coarse = simulate(head, sites, grid, rng), grid.coarser(2)
+        patient, coarse = simulate(head, planned, grid, rng), grid.coarser(2)
         postop, context = block_mean(patient.postop.data), encoding.finder_context(coarse)
         both = [encoding.finder_input(postop, preop, context) for preop in (block_mean(patient.preop.data), None)]
         ways = []

@@ -6,7 +6,7 @@ from resectionprep.imaging.volume import Grid, Volume
 from resectionprep.training.simulation.fields import noise, soft_step
 
 # How often each filling is drawn for training. "sponge" never is: it tests an appearance not met before.
-FILLINGS = {"fluid": 0.52, "murky": 0.14, "debris": 0.2, "blood": 0.08, "air": 0.06, "sponge": 0.0}
+FILLINGS = {"fluid": 0.41, "murky": 0.17, "debris": 0.2, "blood": 0.16, "air": 0.06, "sponge": 0.0}
 
 
 def draw_filling(rng: np.random.Generator) -> str:

@@ -157,13 +157,13 @@ _PLANS: dict[str, Callable[[_Planner], tuple[np.ndarray, np.ndarray]]] = {
 }
 # How often each is drawn for training.
 OPERATIONS = {
-    "temporal_lobectomy": 0.26,
-    "amygdalohippocampectomy": 0.12,
-    "ablation": 0.11,
-    "lesionectomy": 0.22,
-    "lobectomy": 0.18,
-    "hemispheric": 0.03,
-    "two_sites": 0.08,
+    "temporal_lobectomy": 0.24,
+    "amygdalohippocampectomy": 0.09,
+    "ablation": 0.15,
+    "lesionectomy": 0.2,
+    "lobectomy": 0.15,
+    "hemispheric": 0.05,
+    "two_sites": 0.12,
 }
 
 

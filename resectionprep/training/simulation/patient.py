@@ -1,6 +1,6 @@
 """A patient before and after surgery. The scanner comes last, so no edge or texture betrays the editing."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from nibabel.affines import apply_affine
@@ -34,14 +34,21 @@ class _Body:
     image: Volume
     tissue: np.ndarray
     depth_mm: np.ndarray
+    surface: float
 
     @classmethod
-    def read(cls, head: Head, grid: Grid, positions: np.ndarray) -> "_Body":
-        depth_mm = warp(head.depth, positions, outside=-40)
-        return cls(Volume(warp(head.image, positions), grid.affine), warp(head.tissue, positions) / 100, depth_mm)
+    def read(cls, head: Head, grid: Grid, positions: np.ndarray, surface: float) -> "_Body":
+        image, depth_mm = Volume(warp(head.image, positions), grid.affine), warp(head.depth, positions, outside=-40)
+        return cls(image, warp(head.tissue, positions) / 100, depth_mm, surface)
 
     def looking(self, data: np.ndarray) -> "_Body":
-        return _Body(self.image.with_data(data), self.tissue, self.depth_mm)
+        return replace(self, image=self.image.with_data(data))
+
+    def hole(self, box: Box, margin_mm: np.ndarray) -> np.ndarray:
+        """The share of each voxel in `box` that was brain, sulci included, and lies inside the margin."""
+        spacing_mm = float(self.image.grid.spacing_mm.mean())
+        ramp = 0.2 * spacing_mm * min(self.surface / 0.3, 1)
+        return soft_step(margin_mm, spacing_mm) * soft_step(self.tissue[box] - self.surface, ramp)
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,11 +74,6 @@ def _cut(site: Site, body: _Body, positions: np.ndarray, rng: np.random.Generato
     return _Cut(site, box, local.with_data(margin))
 
 
-def _hole(margin_mm: np.ndarray, tissue: np.ndarray, spacing_mm: float) -> np.ndarray:
-    """The share of each voxel that was brain, sulci included, and lies inside the margin."""
-    return soft_step(margin_mm, spacing_mm) * soft_step(tissue - 0.42, 0.2 * spacing_mm)
-
-
 def _collapse(removed: Volume, body: _Body, rng: np.random.Generator) -> np.ndarray:
     """Where each post-op voxel was before (3, *shape), as a displacement: tissue falls in, and the brain sags."""
     sparse = Grid.around(removed.grid.corners(), 3.0, margin_mm=3)
@@ -95,7 +97,7 @@ def _operate(
     """Edit `body` in place within the cut's box, and return the hole there."""
     local, tissue = body.image.crop(cut.box), body.tissue[cut.box]
     spacing_mm = float(local.grid.spacing_mm.mean())
-    hole = local.with_data(_hole(margin_mm, tissue, spacing_mm))
+    hole = local.with_data(body.hole(cut.box, margin_mm))
     if hole.data.max() < 0.1:
         return hole.data
     if cut.site.ablated:
@@ -177,11 +179,12 @@ def simulate(
     """
     place, spacing_mm = grid.coordinates(), float(grid.spacing_mm.mean())
     positions = vary(head, grid, rng) if varied else place
-    before = _Body.read(head, grid, positions)
+    # Where the brain ends, as a level of `tissue`: raters put it from 0.2 to 1.7 mm outside the cortex.
+    before = _Body.read(head, grid, positions, surface=rng.uniform(0.15, 0.45) if varied else 0.42)
     cuts = [cut for site in sites if (cut := _cut(site, before, positions, rng))]
     removed, cavity = np.zeros((2, *grid.shape), np.float32)
     for cut in cuts:
-        removed[cut.box] = np.maximum(removed[cut.box], _hole(cut.margin.data, before.tissue[cut.box], spacing_mm))
+        removed[cut.box] = np.maximum(removed[cut.box], before.hole(cut.box, cut.margin.data))
 
     # What rigid alignment leaves: its own error, and the scanners' distortions.
     moved = posed(grid, rng, degrees=0.3, stretch=0.003, shift_mm=0.4) - place
@@ -191,7 +194,7 @@ def simulate(
     if varied and rng.random() < 0.2:  # The ventricles widen after surgery, or with the years.
         swelling = shrink(head.region(VENTRICLES), -rng.uniform(0.1, 0.8), 10, later) - later
         moved, later = moved + swelling, later + swelling
-    after = _Body.read(head, grid, later)
+    after = _Body.read(head, grid, later, before.surface)
 
     if varied and rng.random() < 0.15:  # Atrophy: wide sulci.
         share = rng.uniform(0.2, 0.8) / spacing_mm * soft_step(noise(grid, 60, rng) + 0.8, 1.5)
