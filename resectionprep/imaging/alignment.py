@@ -52,7 +52,7 @@ def encode(image: np.ndarray) -> np.ndarray:
 
 def _fit(image: Volume, network: Network) -> np.ndarray:
     """The affine from `image`'s world to the template, from the network's view of it and of its mirror."""
-    plain, mirrored = logits(network, np.stack([encode(image.data), encode(image.data[::-1])]))
+    plain, mirrored = logits(network, np.stack([encode(image.data), encode(image.data[::-1])]), exact=True)
     output = (plain + mirrored[::-1] * [-1, 1, 1, 1]) / 2
     brain = expit(output[..., 3]) > 0.5
     if brain.sum() < _FEWEST_VOXELS:

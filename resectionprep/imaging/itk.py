@@ -63,4 +63,4 @@ def register_syn(fixed: Volume, moving: Volume, used: Volume | None, **options: 
             ants.image_read(str(next(Path(scratch).glob(f"?{name}.nii.gz")))).numpy() * np.diag(FLIP)[:3]
             for name in ("Warp", "InverseWarp")
         )
-    return fixed.with_data(forward.astype(np.float32)), fixed.with_data(backward.astype(np.float32))
+    return fixed.with_data(forward.astype(np.float32, "C")), fixed.with_data(backward.astype(np.float32, "C"))

@@ -1,19 +1,21 @@
-"""Registration of a pre-op scan to a post-op scan, with ANTs."""
+"""Registration of a pre-op scan to a post-op scan."""
 
 import numpy as np
 from nibabel.affines import apply_affine, from_matvec
-from scipy import linalg
+from scipy import linalg, ndimage
 
+from resectionprep.imaging.collapse import fit_collapse
 from resectionprep.imaging.itk import register_linear, register_syn, to_ants
 from resectionprep.imaging.masks import sites
-from resectionprep.imaging.resampling import downsample, resample, resample_support
+from resectionprep.imaging.resampling import downsample, resample
 from resectionprep.imaging.volume import Grid, Volume
 from resectionprep.imaging.warp import Warp
 
 FIELD_SPACING_MM = 2.5
-_CORRELATION = {"syn_metric": "CC", "syn_sampling": 2, "grad_step": 0.3, "reg_iterations": (6,)}
-# Around a cavity: the finest spacing and the margin in mm, the most voxels, and the number of passes.
-_FINE_LEVELS = ((2.5, 22, 90_000, 2), (1.6, 10, 160_000, 1))
+_COARSE_MM = 4.0
+_AROUND_MM, _FINE_VOXELS = 20, 280_000
+_WALL_MM = 2  # Gliosis, blood and the outline's own error lie this close to a cavity.
+_FEWEST_VOXELS = 100
 
 
 def nearest_rigid(affine: np.ndarray, centre: np.ndarray) -> np.ndarray:
@@ -55,7 +57,7 @@ def similarity(first: Volume, second: Volume, where: np.ndarray) -> float:
     Strong edges count no more than faint ones: the ventricles and the brain's outline are alike in everyone.
     """
     where = where & (first.data > 0) & (second.data > 0)
-    if where.sum() < 100:
+    if where.sum() < _FEWEST_VOXELS:
         return 0.0
     weight = np.maximum(first.with_data(where).smoothed(3.0).data, 1e-6)
     folds = []
@@ -66,44 +68,41 @@ def similarity(first: Volume, second: Volume, where: np.ndarray) -> float:
     return float(np.nan_to_num(np.corrcoef(folds)[0, 1]))
 
 
-def _pass(warp: Warp, postop: Volume, preop: Volume, hole: np.ndarray, brain: np.ndarray, **options: object) -> Warp:
-    """One SyN run on `postop`'s grid, with the hole masked and filled from the pre-op scan as it lies so far.
+def _coarse(warp: Warp, postop: Volume, preop: Volume, cavity: Volume, brain: Volume) -> Warp:
+    """SyN over the brain, with the cavity masked and filled from the pre-op scan.
 
     The mask alone would not do: the dark hole would still reach its neighbours through the smoothing
     and the metric's window, and push the tissue back out.
     """
-    moving = warp.pull(preop, postop.grid)
-    used = (hole < 0.1) & (postop.data > 0) & (moving.data > 0)
-    if (used & brain).sum() < 100:
+    grid = Grid.around(brain.points(), _COARSE_MM, margin_mm=8)
+    fixed, moving = downsample(postop, grid), downsample(preop.moved(np.linalg.inv(warp.linear)), grid)
+    hole, inside = downsample(cavity, grid).data, resample(brain, grid, order=0).data > 0
+    seen = (fixed.data > 0) & (moving.data > 0)
+    used = seen & (hole < 0.1)
+    if (used & inside).sum() < _FEWEST_VOXELS:
         return warp
-    moving = moving.with_data(match_intensity(moving.data, postop.data, used & brain))
-    hidden = np.maximum(np.clip(4 * hole, 0, 1), (postop.data <= 0) | (moving.data <= 0))
-    filled = postop.with_data(postop.data + hidden * (moving.data - postop.data))
-    return warp.after(*register_syn(filled, moving, postop.with_data(used), **options))
+    moving = moving.with_data(match_intensity(moving.data, fixed.data, used & inside))
+    filled = fixed.with_data(fixed.data + np.maximum(np.clip(4 * hole, 0, 1), ~seen) * (moving.data - fixed.data))
+    return warp.after(*register_syn(filled, moving, fixed.with_data(used), reg_iterations=(8,)))
 
 
-def _level(
-    warp: Warp, postop: Volume, preop: Volume, cavity: Volume, brain: Volume, grid: Grid, passes: list[dict]
-) -> Warp:
-    spacing_mm = float(grid.spacing_mm[0])
-    fixed, moving = downsample(postop, grid), preop.smoothed(preop.grid.blur_for(spacing_mm))
-    hole = resample_support(cavity.smoothed(cavity.grid.blur_for(spacing_mm)), grid).data
-    inside = resample(brain, grid, order=0).data > 0
-    for options in passes:
-        warp = _pass(warp, fixed, moving, hole, inside, **options)
-    return warp
+def _fine(warp: Warp, postop: Volume, preop: Volume, cavity: Volume, site: Volume) -> Warp:
+    spots = site.points()
+    spacing_mm = max(np.cbrt(np.prod(np.ptp(spots, axis=0) + 2 * _AROUND_MM) / _FINE_VOXELS), 1.0)
+    grid = Grid.around(spots, spacing_mm, _AROUND_MM)
+    fixed, moving = downsample(postop, grid), warp.pull(preop.smoothed(preop.grid.blur_for(spacing_mm)), grid)
+    holes, hole = (resample(mask.with_data(mask.data.astype(np.uint8)), grid) for mask in (cavity, site))
+    used = (ndimage.distance_transform_edt(holes.data < 0.3, spacing_mm) > _WALL_MM) & (fixed.data * moving.data > 0)
+    if used.sum() < _FEWEST_VOXELS or not hole.data.any():
+        return warp
+    moving = moving.with_data(match_intensity(moving.data, fixed.data, used))
+    return warp.after(*fit_collapse(fixed, moving, hole, used))
 
 
 def deformable(postop: Volume, preop: Volume, linear: np.ndarray, cavity: Volume, brain: Volume) -> Warp:
-    """Cost-masked SyN from post-op to pre-op points: coarse over the `brain`, then fine around each cavity."""
-    points = brain.points()
-    warp = Warp.of_linear(linear, Grid.around(points, FIELD_SPACING_MM, margin_mm=12))
-    whole = Grid.around(points, 4.0, margin_mm=8)
-    warp = _level(warp, postop, preop, cavity, brain, whole, [{"reg_iterations": (8,)}])
+    """From post-op to pre-op points: cost-masked SyN over the `brain`, then the collapse of each cavity."""
+    warp = Warp.of_linear(linear, Grid.around(brain.points(), FIELD_SPACING_MM, margin_mm=12))
+    warp = _coarse(warp, postop, preop, cavity, brain)
     for site in sites(cavity, gap_mm=20):
-        spots = site.points()
-        for finest_mm, margin_mm, voxels, passes in _FINE_LEVELS:
-            spacing_mm = max(np.cbrt(np.prod(np.ptp(spots, axis=0) + 2 * margin_mm) / voxels), finest_mm)
-            grid = Grid.around(spots, spacing_mm, margin_mm)
-            warp = _level(warp, postop, preop, cavity, brain, grid, [_CORRELATION] * passes)
+        warp = _fine(warp, postop, preop, cavity, site)
     return warp

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import nibabel as nib
 import numpy as np
 from nibabel.affines import apply_affine, from_matvec, voxel_sizes
 from scipy import ndimage
+
+from resectionprep.resources import in_parallel, threads
 
 Box = tuple[slice, ...]
 
@@ -110,8 +113,16 @@ class Volume:
         return apply_affine(self.affine, np.argwhere(self.data))
 
     def smoothed(self, sigma_mm: float | np.ndarray) -> Volume:
-        sigma = sigma_mm / self.grid.spacing_mm
-        return self.with_data(ndimage.gaussian_filter(self.data.astype(np.float32), sigma, truncate=3))
+        data = self.data.astype(np.float32)
+        for axis, sigma in enumerate(sigma_mm / self.grid.spacing_mm):
+            if sigma > 0.2:
+                slabs = np.array_split(data, threads(), axis=0 if axis else 1)
+                in_parallel(partial(_smooth_in_place, sigma, axis), slabs)
+        return self.with_data(data)
+
+
+def _smooth_in_place(sigma: float, axis: int, data: np.ndarray) -> None:
+    ndimage.gaussian_filter1d(data, sigma, axis, output=data, truncate=3)
 
 
 def bounding_box(mask: np.ndarray, margin: float | np.ndarray = 0) -> Box:

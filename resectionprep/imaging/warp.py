@@ -9,14 +9,13 @@ import numpy as np
 from nibabel.affines import apply_affine
 
 from resectionprep.imaging.itk import FLIP, to_ants
-from resectionprep.imaging.resampling import resample, sample, sample_labels
+from resectionprep.imaging.resampling import by_chunks, resample, sample, sample_channels, sample_labels
 from resectionprep.imaging.volume import Grid, Volume
 
 
 def displace(field: Volume, points: np.ndarray) -> np.ndarray:
-    """`points` (..., 3) moved by a displacement field (*shape, 3), which is 0 outside its grid."""
-    shifts = [sample(field.with_data(field.data[..., axis]), points) for axis in range(3)]
-    return points + np.stack(shifts, axis=-1)
+    """`points` (..., 3) moved by a displacement field (*shape, 3), which is 0 at the edge of its grid."""
+    return by_chunks(lambda chunk: chunk + sample_channels(field, chunk), points)
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,10 +53,11 @@ class Warp:
 
     def after(self, forward: Volume, backward: Volume) -> Warp:
         """This warp, refined by a displacement that is applied to fixed points first."""
-        points = self.forward.grid.points()
-        there = displace(self.forward, displace(forward, points)) - points
-        back = displace(backward, points + self.backward.data) - points
-        return Warp(self.linear, *(self.forward.with_data(field.astype(np.float32)) for field in (there, back)))
+        box = self.forward.grid.box_around(forward.grid.corners(), float(np.abs(self.backward.data).max()))
+        points, there, back = self.forward.grid.crop(box).points(), self.forward.data.copy(), self.backward.data.copy()
+        there[box] = displace(self.forward, displace(forward, points)) - points
+        back[box] = displace(backward, points + back[box]) - points
+        return Warp(self.linear, self.forward.with_data(there), self.forward.with_data(back))
 
     def jacobian(self) -> Volume:
         """Moving volume for each unit of fixed volume. At or under 0 the warp folds."""

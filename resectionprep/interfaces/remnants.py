@@ -17,8 +17,9 @@ from resectionprep.tables import write_table
 
 
 @stage(files=("mask",))
-def RemovedTissue(cavity: Path, warp: Path, labels: Path, earlier: Path) -> dict:
-    removed = removal.removed_tissue(Volume.load(cavity), Warp.load(warp), Volume.load(labels), Volume.load(earlier))
+def RemovedTissue(cavity: Path, warp: Path, postop: Path, preop: Path, labels: Path, earlier: Path) -> dict:
+    volumes = map(Volume.load, (postop, preop, labels, earlier))
+    removed = removal.removed_tissue(Volume.load(cavity), Warp.load(warp), *volumes)
     return {"mask": removed.save("removed.nii")}
 
 

@@ -93,6 +93,8 @@ class _Session:
                 "removed",
                 cavity=cavity,
                 warp=self.warp,
+                postop=self.image,
+                preop=self.before["image"],
                 labels=labels,
                 earlier=self.before["earlier"],
             )
