@@ -1,5 +1,7 @@
 """Faults that a user can mend. Each carries its exit code from the draft BIDS-App specification."""
 
+import re
+
 
 class UserError(Exception):
     """Shown as a plain message, with no traceback."""
@@ -29,3 +31,12 @@ class MissingInputError(UserError):
 
 class CannotWriteError(UserError):
     exit_code = 73
+
+
+def as_user_error(error: Exception) -> Exception:
+    """Nipype hands over a node's exception as text; recover the ones that are the user's to mend."""
+    if found := re.search(rf"{__name__}\.(\w+): (.*)", str(error)):
+        return globals()[found[1]](found[2])
+    if found := re.search(r"\[Errno (13|27|28|30|122)\].*", str(error)):
+        return CannotWriteError(f"The output or work folder cannot be written: {found[0]}")
+    return error

@@ -83,6 +83,18 @@ CHECKS = {
         "Removed volume that was brain (%)", 60, 30,
         "Much of the mask lies where the pre-op scan has no brain.",
     ),
+    "stated_side": Check(
+        "Cavity on the side in the surgery table (%)", 80, 20,
+        "The cavity is not on the side that the surgery table states. Check the table, and left and right in the scan.",
+    ),
+    "stated_lobe": Check(
+        "Cavity in the lobe in the surgery table (%)", 40, None,
+        "The cavity is not in the lobe that the surgery table states.",
+    ),
+    "template_fit": Check(
+        "Fit of the registration to the template (correlation)", 0.7, None,
+        "The scan fits the template poorly, so the template-space results are doubtful.",
+    ),
 }  # fmt: skip
 UNSEEN_CAVITY = {
     "Check": "supplied_mask",
@@ -141,11 +153,19 @@ def _likeness(postop: Volume, preop: Volume, warp: Warp, brain: Volume, cavity: 
     return similarity(resample(postop, grid), warp.pull(preop, grid), used)
 
 
+def same_head(
+    first: Volume, second: Volume, to_second: np.ndarray, brain: Volume, cavity: Volume | None = None
+) -> float:
+    """How well the folds of two rigidly aligned scans agree."""
+    nothing = Volume(np.zeros((2, 2, 2), np.uint8), np.eye(4))
+    return _likeness(first, second, Warp.of_linear(to_second, nothing.grid), brain, cavity or nothing, reach_mm=0)
+
+
 def pair_measures(
     postop: Volume, preop: Volume, to_preop: np.ndarray, brain: Volume, cavity: Volume, earlier: Volume
 ) -> dict[str, float]:
     """From the rigidly aligned scans and the cavity on each."""
-    warp, vanished_ml = Warp.of_linear(to_preop, Grid((2, 2, 2), np.eye(4))), 0.0
+    vanished_ml = 0.0
     if earlier.data.any():
         points = apply_affine(np.linalg.inv(to_preop), earlier.points())
         solid = np.mean((sample(postop, points) > 0.5) & (sample(cavity, points, order=0) == 0))
@@ -153,7 +173,7 @@ def pair_measures(
         if solid * volume_mm3(earlier) > volume_mm3(cavity):
             vanished_ml = float(solid * volume_mm3(earlier) / 1000)
     return {
-        "same_head": _likeness(postop, preop, warp, brain, cavity, reach_mm=0),
+        "same_head": same_head(postop, preop, to_preop, brain, cavity),
         "earlier_cavity_ml": volume_mm3(earlier) / 1000,
         "vanished_cavity_ml": vanished_ml,
     }

@@ -5,20 +5,35 @@ from pathlib import Path
 
 from resectionprep.data import DATA
 
+MNI = "MNI152NLin2009cAsym"
+
 
 @dataclass(frozen=True)
 class Settings:
-    """All paths are absolute."""
+    """What decides a result, and where it goes. All paths are absolute."""
 
-    bids_dir: Path
     out_dir: Path
-    work_dir: Path | None = None
     segment_only: bool = False
     cavity_masks: Path | None = None
     cavity_model: Path = DATA / "cavity"
+    one_cavity: bool = False
+    registration: str = "deformable"
     parcellation: str = "builtin"
     fs_subjects_dir: Path | None = None
     antspynet_dir: Path | None = None
-    antspynet_download: bool = False
     atlases: tuple[Path, ...] = ()
+    templateflow_home: Path | None = None
+    reference_image: Path | None = None
+    surgery_table: Path | None = None
+    viewer: bool = False
     random_seed: int = 1
+
+
+@dataclass(frozen=True)
+class Execution:
+    """How the work is done, which changes no result."""
+
+    work_dir: Path | None = None
+    nprocs: int | None = None
+    mem: float | None = None
+    use_plugin: Path | None = None

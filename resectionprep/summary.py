@@ -24,6 +24,8 @@ def summarise(
         "Components": [{"VolumeMm3": s.volume_mm3, "Side": s.side, "CentreMm": list(s.centre_mm)} for s in sites],
         "Basis": basis,
         "QC": {"Status": qc.status(findings, found), "Findings": findings},
+        "Notes": [],
+        "PostopToTemplate": to_template.round(5).tolist(),
     }
 
 

@@ -32,7 +32,12 @@ def read_rows(path: Path, columns: tuple[str, ...]) -> list[tuple[int, dict[str,
     raise BadDataError(f"{path} needs a header with the columns {' and '.join(columns)}.")
 
 
-def write_table(table: pd.DataFrame, path: Path) -> Path:
+def is_missing(cell: str) -> bool:
+    return cell.lower() in ("", "n/a", "na", "nan")
+
+
+def write_table(table: pd.DataFrame, path: Path, digits: int = 3) -> Path:
     """Save as TSV with n/a for NaN. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     safe = table.replace(r"^(?=[=+\-@])", "'", regex=True)
-    return write_text(path, safe.to_csv(sep="\t", index=False, na_rep="n/a", float_format="%.3f", lineterminator="\n"))
+    text = safe.to_csv(sep="\t", index=False, na_rep="n/a", float_format=f"%.{digits}f", lineterminator="\n")
+    return write_text(path, text)

@@ -25,7 +25,7 @@ class Site:
     centre_mm: tuple[float, ...]
 
 
-def credible(voted: Volume, found: Volume, voxel_mm3: float) -> Volume:
+def credible(voted: Volume, found: Volume, voxel_mm3: float, largest_only: bool = False) -> Volume:
     """`voted` with only the sites that are large enough and that the finder was sure of; holes are filled.
 
     Both lie in template space, where a voxel of `voted` stands for `voxel_mm3` of the patient.
@@ -37,12 +37,13 @@ def credible(voted: Volume, found: Volume, voxel_mm3: float) -> Volume:
     local = voted.crop(box)
     pieces, _ = ndimage.label(local.data > 0.5, np.ones((3, 3, 3)))
     mask = (np.bincount(pieces.ravel()) * voxel_mm3 >= _SMALLEST_PIECE_MM3)[pieces] & (pieces > 0)
-    kept = np.zeros_like(mask)
+    believed = []
     for site in sites(local.with_data(mask), _GAP_MM, cropped=False):
         sure = sample(found, site.points()) > _SURE
         if site.data.sum() * voxel_mm3 >= SMALLEST_SITE_MM3 and sure.sum() * voxel_mm3 >= SMALLEST_SITE_MM3 / 3:
-            kept |= site.data
-    kept = ndimage.binary_fill_holes(kept)
+            believed.append(site.data)
+    believed = sorted(believed, key=np.count_nonzero)[-1:] if largest_only else believed
+    kept = ndimage.binary_fill_holes(np.any([np.zeros_like(mask), *believed], axis=0))
     fringe = ndimage.maximum_filter(kept, 7) * np.minimum(local.data, 0.499)
     result[box] = np.where(kept, np.where(local.data > 0.5, local.data, 1), fringe)
     return voted.with_data(result)

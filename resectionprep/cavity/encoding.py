@@ -12,6 +12,8 @@ FINDER_INPUTS = 6
 # An outliner sees the post-op scan, the pre-op scan and the finder's answer at these distances from its slice.
 _OFFSETS_MM = ((-4, -2, -1, 0, 1, 2, 4), (-2, -1, 0, 1, 2), (-3, 0, 3))
 OUTLINER_INPUTS = sum(map(len, _OFFSETS_MM)) + 1
+PAPER_SIDE = 256
+_PAPER_WHITE = 2 / 3
 VIEWS = {"sagittal": 0, "coronal": 1, "axial": 2}
 
 
@@ -44,3 +46,15 @@ def outliner_input(
         for offset in offsets:
             channels.append((2 * stack.take(slices + offset, axis=0, mode="clip") - 1) * (image is not None))
     return np.stack([*channels, np.full_like(channels[0], preop is not None)], axis=-1, dtype=np.float32)
+
+
+def paper_slices(image: np.ndarray, view: str) -> np.ndarray:
+    """(slices, 256, 256, 1): every slice of one view, in the middle of a blank square."""
+    stack = np.moveaxis(image, VIEWS[view], 0)
+    margins = [((PAPER_SIDE - n) // 2, (PAPER_SIDE - n + 1) // 2) for n in stack.shape[1:]]
+    return np.pad(stack, [(0, 0), *margins])[..., None]
+
+
+def paper_scale(image: np.ndarray) -> np.ndarray:
+    """A standardised image on the paper's scale of 0 to 1."""
+    return np.minimum(image * np.float32(_PAPER_WHITE), 1)

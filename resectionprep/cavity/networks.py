@@ -8,16 +8,32 @@ from scipy import ndimage
 from scipy.special import expit
 
 from resectionprep.cavity import encoding
+from resectionprep.errors import BadDataError
 from resectionprep.imaging.resampling import block_mean, block_repeat, resample_support
 from resectionprep.imaging.template import COARSE, FINE
 from resectionprep.imaging.volume import Box, Grid, Volume, bounding_box
+from resectionprep.networks.efficientnet import EfficientUNet
 from resectionprep.networks.folder import Network
 from resectionprep.networks.inference import logits
+from resectionprep.networks.unet import UNet
 
-NETWORKS = ("finder", *encoding.VIEWS)
 _FAINT, _WORTH_A_LOOK = 0.1, 0.5
 _CONTEXT_MM, _BEYOND_MM = 20, 6
 _SLICES_AT_ONCE = 16
+
+
+def open_model(folder: Path) -> dict[str, Network]:
+    """The checked networks of a cavity model: the three views' and, unless they are the paper's, the finder."""
+    networks = {view: Network.open(folder, view) for view in encoding.VIEWS}
+    if all(isinstance(network.architecture, EfficientUNet) for network in networks.values()):
+        return networks
+    networks = {"finder": Network.open(folder, "finder")} | networks
+    for name, network in networks.items():
+        wanted = (3, encoding.FINDER_INPUTS, 1) if name == "finder" else (2, encoding.OUTLINER_INPUTS, 1)
+        shape = network.architecture
+        if not isinstance(shape, UNet) or (shape.dimensions, shape.inputs, shape.outputs) != wanted:
+            raise BadDataError(f"{network.weights} is not a cavity network's {name}.")
+    return networks
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +89,12 @@ def export_slices(postop: Volume, preop: Volume | None, found: Volume) -> dict[s
     return views
 
 
+def all_slices(postop: Volume) -> dict[str, list[Slices]]:
+    """For each view, the whole head as the paper's networks take it."""
+    box, image = tuple(slice(0, n) for n in FINE.shape), encoding.paper_scale(postop.data).astype(np.float16)
+    return {view: [Slices(box, encoding.paper_slices(image, view))] for view in encoding.VIEWS}
+
+
 def outline(stacks: list[Slices], view: str, outliner: Network) -> Volume:
     """One view's probability of cavity, on `FINE`."""
     probability = np.zeros(FINE.shape, np.float32)
@@ -80,7 +102,9 @@ def outline(stacks: list[Slices], view: str, outliner: Network) -> Volume:
         starts = range(0, len(stack.channels), _SLICES_AT_ONCE)
         answer = np.concatenate([logits(outliner, stack.channels[n : n + _SLICES_AT_ONCE]) for n in starts])
         answer = np.moveaxis(expit(answer[..., 0]), 0, encoding.VIEWS[view])
-        probability[stack.box] = np.maximum(probability[stack.box], answer)
+        within = probability[stack.box]
+        middle = tuple(slice((n - m) // 2, (n + m) // 2) for n, m in zip(answer.shape, within.shape, strict=True))
+        np.maximum(within, answer[middle], out=within)
     return Volume(probability, FINE.affine)
 
 

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from resectionprep.errors import BadDataError
+from resectionprep import derivatives
+from resectionprep.errors import BadDataError, UserError
 from resectionprep.imaging.conform import Source
 from resectionprep.imaging.masks import on_grid, volume_mm3
 from resectionprep.imaging.resampling import sample
@@ -15,6 +16,15 @@ from resectionprep.imaging.volume import Grid, Volume
 def checksum(mask: Volume) -> str:
     """Tells an edited mask from the one that we wrote."""
     return hashlib.sha256(np.packbits(mask.data > 0).tobytes()).hexdigest()
+
+
+def was_edited(path: Path) -> bool:
+    """Whether a mask that we wrote has been changed since."""
+    try:
+        written = derivatives.facts(path).get("VoxelChecksum")
+        return written is not None and written != checksum(Source.open(path).read())
+    except (ValueError, UserError):  # What cannot be read is no correction.
+        return False
 
 
 def read_mask(path: Path) -> Volume:

@@ -4,11 +4,11 @@ import argparse
 
 from resectionprep.cli import run
 from resectionprep.cli.common import Parser, execute, folder, log
-from resectionprep.resources import available_cores, limit_threads
+from resectionprep.resources import limit_threads
 
 
 def _make(args: argparse.Namespace) -> int:
-    limit_threads(available_cores())
+    limit_threads()
     from resectionprep.training.demo import write_demo
 
     log.info("Simulating a temporal lobectomy in the ICBM152 brain")

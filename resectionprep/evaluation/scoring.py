@@ -1,6 +1,5 @@
 """Scoring a results folder against reference masks. A subject with no result counts as a miss."""
 
-import json
 from pathlib import Path
 
 import numpy as np
@@ -37,8 +36,7 @@ def _rules(results: Path, reference: Reference, grid: Grid) -> dict[str, Volume]
 
 
 def _result(results: Path, reference: Reference, output: str) -> Path:
-    name = derivatives.stem(reference.subject, reference.session, output) + derivatives.OUTPUTS[output]["extension"]
-    return results / f"sub-{reference.subject}/ses-{reference.session}/anat" / name
+    return derivatives.path_of(results, reference.subject, reference.session, output)
 
 
 def _remnants(results: Path, reference: Reference, cavity: Volume) -> tuple[dict[str, float], pd.DataFrame | None]:
@@ -77,8 +75,7 @@ def score(
         who = {"participant_id": f"sub-{reference.subject}", "session": reference.session}
         ml, mask = volume_mm3(truth) / 1000, _result(results, reference, "cavity")
         status = "n/a" if derivatives.find(results, reference.subject, reference.session, "cavity") else "no result"
-        if derivatives.sidecar(mask).exists():
-            status = json.loads(derivatives.sidecar(mask).read_bytes()).get("QC", {}).get("Status", status)
+        status = derivatives.facts(mask).get("QC", {}).get("Status", status)
         size = next(name for name, limit in _SIZES_ML.items() if ml < limit) if ml else "control"
         about = groups.get(reference.subject, {}) | who | {"size": size, "status": status}
         removal, percentages = _remnants(results, reference, truth)
@@ -104,6 +101,7 @@ def _statistics(cases: pd.DataFrame, regions: pd.DataFrame) -> dict[str, float]:
     cases = cases.reindex(columns=[*cases.columns.difference(scores), *scores])
     operated, controls = cases[cases["reference_ml"] > 0], cases[cases["reference_ml"] == 0]
     error_ml = operated["found_ml"] - operated["reference_ml"]
+    found_mm = operated["hd95_mm"][np.isfinite(operated["hd95_mm"])]
     keys = ["participant_id", "session"]
     regions = regions[regions.set_index(keys).index.isin(cases[cases["rule"] == FINAL].set_index(keys).index)]
     points = regions["found_percent"] - regions["reference_percent"]
@@ -114,8 +112,13 @@ def _statistics(cases: pd.DataFrame, regions: pd.DataFrame) -> dict[str, float]:
         "misses": int(operated["missed"].sum()),
         "dice_median": operated["dice"].median(),
         "dice_iqr": operated["dice"].quantile(0.75) - operated["dice"].quantile(0.25),
+        "dice_mean": operated["dice"].mean(),
+        "dice_sd": operated["dice"].std(),
         "dice_worst": operated["dice"].min(),
         "hd95_median_mm": operated["hd95_mm"].median(),
+        "hd95_iqr_mm": found_mm.quantile(0.75) - found_mm.quantile(0.25),
+        "hd95_mean_mm": found_mm.mean(),
+        "hd95_sd_mm": found_mm.std(),
         "volume_r": operated["found_ml"].corr(operated["reference_ml"]) if varied else np.nan,
         "volume_mae_ml": error_ml.abs().mean(),
         "volume_bias_percent": (100 * error_ml / operated["reference_ml"]).median(),

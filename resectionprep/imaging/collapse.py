@@ -64,7 +64,9 @@ def _prior(hole: Volume) -> Callable[[np.ndarray], np.ndarray]:
     strains = np.stack([_strain(mode).ravel() for mode in modes])
     gram = strains @ modes.reshape(len(modes), -1).T
     free = np.linalg.pinv(gram + 0.01 * np.diag(np.diag(gram)))
-    return lambda field: _STIFFNESS * (_strain(field) - (free @ (strains @ field.ravel()) @ strains).reshape(field.shape))
+    return lambda field: (
+        _STIFFNESS * (_strain(field) - (free @ (strains @ field.ravel()) @ strains).reshape(field.shape))
+    )
 
 
 def _step(fixed: np.ndarray, moving: np.ndarray, used: np.ndarray, field: np.ndarray, prior: Callable) -> np.ndarray:
@@ -79,7 +81,9 @@ def _step(fixed: np.ndarray, moving: np.ndarray, used: np.ndarray, field: np.nda
         change = vector.reshape(field.shape)
         return ((curvature * change).sum(1) + prior(change) + 1e-4 * change).ravel()
 
-    system, scaling = (LinearOperator((field.size,) * 2, f, dtype=np.float32) for f in (hessian, lambda v: v / diagonal))
+    system, scaling = (
+        LinearOperator((field.size,) * 2, f, dtype=np.float32) for f in (hessian, lambda v: v / diagonal)
+    )
     return cg(system, (drive - prior(field)).ravel(), rtol=0.01, maxiter=60, M=scaling)[0].reshape(field.shape)
 
 

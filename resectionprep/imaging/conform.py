@@ -10,7 +10,8 @@ from nibabel import orientations
 from nibabel.filebasedimages import ImageFileError
 from nibabel.spatialimages import HeaderDataError
 
-from resectionprep.errors import BadDataError, MissingInputError
+from resectionprep.errors import BadDataError
+from resectionprep.files import require_file
 from resectionprep.imaging.volume import Grid, Volume
 
 MAX_VOXELS = 640**3
@@ -30,9 +31,7 @@ class Source:
     @classmethod
     def open(cls, path: Path | str) -> "Source":
         path = Path(path)
-        if not path.exists():
-            hint = " It is a link to nothing: in a DataLad data set, run `datalad get`." * path.is_symlink()
-            raise MissingInputError(f"{path} does not exist.{hint}")
+        require_file(path)
         try:
             image = nib.load(path, mmap=False, keep_file_open=True)
         except _UNREADABLE as error:
@@ -74,7 +73,7 @@ class Source:
             raise ValueError(f"The volume is not on the grid of {self.path}; resample it first.")
         back = orientations.ornt_transform(orientations.axcodes2ornt("RAS"), self._to_ras)
         data = orientations.apply_orientation(volume.data, back)
-        data = data.astype(np.uint8) if data.dtype == bool else data
+        data = data.view(np.uint8) if data.dtype == bool else data
         image = nib.Nifti1Image(data, self.image.affine, dtype=data.dtype)
         unit, code = "mm", 1
         if isinstance(header := self.image.header, nib.Nifti1Header):

@@ -1,27 +1,19 @@
 """Registration of a pre-op scan to a post-op scan."""
 
 import numpy as np
-from nibabel.affines import apply_affine, from_matvec
-from scipy import linalg, ndimage
+from scipy import ndimage
 
 from resectionprep.imaging.collapse import fit_collapse
 from resectionprep.imaging.itk import register_linear, register_syn, to_ants
 from resectionprep.imaging.masks import sites
 from resectionprep.imaging.resampling import downsample, resample
-from resectionprep.imaging.volume import Grid, Volume
+from resectionprep.imaging.volume import Grid, Volume, nearest_rigid
 from resectionprep.imaging.warp import Warp
 
-FIELD_SPACING_MM = 2.5
-_COARSE_MM = 4.0
+_FIELD_MM, _COARSE_MM = 2.5, 4.0
 _AROUND_MM, _FINE_VOXELS = 20, 280_000
 _WALL_MM = 2  # Gliosis, blood and the outline's own error lie this close to a cavity.
 _FEWEST_VOXELS = 100
-
-
-def nearest_rigid(affine: np.ndarray, centre: np.ndarray) -> np.ndarray:
-    """The rotation closest to `affine`, placed so that both send `centre` to the same point."""
-    rotation, _ = linalg.polar(affine[:3, :3])
-    return from_matvec(rotation, apply_affine(affine, centre) - rotation @ centre)
 
 
 def rigid(postop: Volume, preop: Volume, guess: np.ndarray, brain: Volume) -> np.ndarray:
@@ -99,10 +91,13 @@ def _fine(warp: Warp, postop: Volume, preop: Volume, cavity: Volume, site: Volum
     return warp.after(*fit_collapse(fixed, moving, hole, used))
 
 
+def undeformed(linear: np.ndarray, brain: Volume) -> Warp:
+    return Warp.of_linear(linear, Grid.around(brain.points(), _FIELD_MM, margin_mm=12))
+
+
 def deformable(postop: Volume, preop: Volume, linear: np.ndarray, cavity: Volume, brain: Volume) -> Warp:
     """From post-op to pre-op points: cost-masked SyN over the `brain`, then the collapse of each cavity."""
-    warp = Warp.of_linear(linear, Grid.around(brain.points(), FIELD_SPACING_MM, margin_mm=12))
-    warp = _coarse(warp, postop, preop, cavity, brain)
+    warp = _coarse(undeformed(linear, brain), postop, preop, cavity, brain)
     for site in sites(cavity, gap_mm=20):
         warp = _fine(warp, postop, preop, cavity, site)
     return warp

@@ -38,13 +38,13 @@ def downsample(volume: Volume, grid: Grid) -> Volume:
     return resample(local.smoothed(local.grid.blur_for(spacing_mm)), grid)
 
 
-def resample_support(volume: Volume, grid: Grid) -> Volume:
-    """Linear `resample` of a mostly zero volume, visiting only the box that can be non-zero."""
-    data = np.zeros(grid.shape, np.float32)
+def resample_support(volume: Volume, grid: Grid, order: int = 1) -> Volume:
+    """`resample` of a mostly zero volume, visiting only the box that can be non-zero."""
+    data = np.zeros(grid.shape, np.float32 if order else volume.data.dtype)
     if volume.data.any():
         box = grid.box_around(volume.grid.crop(bounding_box(volume.data > 0, 1)).corners(), 1)
         if data[box].size:
-            data[box] = resample(volume, grid.crop(box)).data
+            data[box] = resample(volume, grid.crop(box), order).data
     return Volume(data, grid.affine)
 
 

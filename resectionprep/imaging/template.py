@@ -9,7 +9,7 @@ from nibabel.affines import from_matvec
 from scipy import ndimage
 
 from resectionprep.data import DATA
-from resectionprep.imaging.volume import Grid, Volume
+from resectionprep.imaging.volume import Grid, Volume, nearest_rigid
 
 # Symmetric about x = 0, so that flipping the first axis mirrors the head.
 FINE = Grid((160, 192, 176), from_matvec(np.eye(3), [-79.5, -112.5, -79.5]))
@@ -52,3 +52,14 @@ class Template:
 @cache
 def shipped_template() -> Template:
     return Template.load(DATA / "template")
+
+
+@cache
+def template_labels() -> Volume:
+    """The bundled parcellator's labels for ICBM152, on `FINE`."""
+    return Volume.load(DATA / "template/dseg.nii.gz")
+
+
+def upright(to_template: np.ndarray) -> np.ndarray:
+    """The rigid transform that turns a scan's world to the template's pose, and keeps its size."""
+    return np.linalg.inv(nearest_rigid(np.linalg.inv(to_template), np.array([0, -18, 8])))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -9,7 +10,7 @@ from pathlib import Path
 import nibabel as nib
 import numpy as np
 from nibabel.affines import apply_affine, from_matvec, voxel_sizes
-from scipy import ndimage
+from scipy import linalg, ndimage
 
 from resectionprep.resources import in_parallel, threads
 
@@ -33,6 +34,10 @@ class Grid:
     @property
     def spacing_mm(self) -> np.ndarray:
         return voxel_sizes(self.affine)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
 
     @property
     def voxel_mm3(self) -> float:
@@ -84,11 +89,22 @@ class Volume:
     @classmethod
     def load(cls, path: Path | str) -> Volume:
         """Read a file that this package wrote. Users' files go through `imaging.conform`."""
+        if Path(path).suffix == ".npy":
+            with Path(path).open("rb") as file:
+                return cls(np.load(file), np.load(file))
         image = nib.load(path, mmap=False)
         return cls(np.ascontiguousarray(image.dataobj), image.affine)
 
     def save(self, path: Path | str) -> Path:
-        data = self.data.astype(np.uint8) if self.data.dtype == bool else self.data
+        """As NIfTI or, between nodes, as `.npy`: the array and then the affine, with no reordering of voxels."""
+        data = self.data.view(np.uint8) if self.data.dtype == bool else self.data
+        if Path(path).suffix == ".npy":
+            with Path(path).open("wb") as file:
+                for array in map(np.ascontiguousarray, (data, self.affine)):
+                    # NumPy's own fast path reports a full disk with no error number.
+                    np.lib.format.write_array_header_1_0(file, np.lib.format.header_data_from_array_1_0(array))
+                    file.write(array.data)
+            return Path(path).absolute()
         image = nib.Nifti1Image(data, self.affine, dtype=data.dtype)
         image.header.set_xyzt_units("mm")
         image.to_filename(path)
@@ -132,3 +148,9 @@ def bounding_box(mask: np.ndarray, margin: float | np.ndarray = 0) -> Box:
         found = np.flatnonzero(mask.any(axis=tuple(other for other in range(3) if other != axis)))
         box.append(slice(int(max(found[0] - extra, 0)), int(min(found[-1] + 1 + extra, mask.shape[axis]))))
     return tuple(box)
+
+
+def nearest_rigid(affine: np.ndarray, centre: np.ndarray) -> np.ndarray:
+    """The rotation closest to `affine`, placed so that both send `centre` to the same point."""
+    rotation, _ = linalg.polar(affine[:3, :3])
+    return from_matvec(rotation, apply_affine(affine, centre) - rotation @ centre)

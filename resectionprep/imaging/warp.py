@@ -9,8 +9,9 @@ import numpy as np
 from nibabel.affines import apply_affine
 
 from resectionprep.imaging.itk import FLIP, to_ants
-from resectionprep.imaging.resampling import by_chunks, resample, sample, sample_channels, sample_labels
+from resectionprep.imaging.resampling import POINTS_AT_ONCE, by_chunks, resample, sample, sample_channels, sample_labels
 from resectionprep.imaging.volume import Grid, Volume
+from resectionprep.resources import in_parallel
 
 
 def displace(field: Volume, points: np.ndarray) -> np.ndarray:
@@ -71,8 +72,13 @@ class Warp:
 
     def pull_labels(self, labels: Volume, where: Volume) -> Volume:
         """Moving labels at the true voxels of a fixed mask."""
-        result = np.zeros(where.data.shape, labels.data.dtype)
-        result[where.data] = sample_labels(labels, self.to_moving(where.points()))
+        result, voxels = np.zeros(where.data.shape, labels.data.dtype), np.flatnonzero(where.data)
+
+        def fill(chunk: np.ndarray) -> None:
+            points = apply_affine(where.affine, np.transpose(np.unravel_index(chunk, result.shape)))
+            result.flat[chunk] = sample_labels(labels, self.to_moving(points))
+
+        in_parallel(fill, np.array_split(voxels, 4 * len(voxels) // POINTS_AT_ONCE + 1))
         return where.with_data(result)
 
     def write_itk(self, to_fixed: Path, to_moving: Path) -> None:

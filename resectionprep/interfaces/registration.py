@@ -12,7 +12,7 @@ from resectionprep.imaging.volume import Volume
 from resectionprep.interfaces.base import stage
 
 
-@stage(files=("to_preop",))
+@stage(files=("to_preop",), heavy=True)
 def Rigid(postop: Path, preop: Path, postop_to_template: Path, preop_to_template: Path, seed: int) -> dict:
     os.environ["ANTS_RANDOM_SEED"] = str(seed)
     after, before = np.loadtxt(postop_to_template), np.loadtxt(preop_to_template)
@@ -29,11 +29,15 @@ def ComparePair(postop: Path, preop: Path, to_preop: Path, to_template: Path, ca
     return {"measures": qc.pair_measures(after, before, np.loadtxt(to_preop), brain, hole, old)}
 
 
-@stage(files=("warp", "to_postop", "to_preop"), values=("measures",))
-def SyN(postop: Path, preop: Path, to_preop: Path, to_template: Path, cavity: Path) -> dict:
+@stage(files=("warp", "to_postop", "to_preop"), values=("measures",), heavy=True)
+def Deform(postop: Path, preop: Path, to_preop: Path, to_template: Path, cavity: Path, rigid_only: bool) -> dict:
     after, before, hole = map(Volume.load, (postop, preop, cavity))
     brain = shipped_template().brain_of(np.loadtxt(to_template))
-    warp = registration.deformable(after, before, np.loadtxt(to_preop), hole, brain)
+    linear = np.loadtxt(to_preop)
+    if rigid_only:
+        warp = registration.undeformed(linear, brain)
+    else:
+        warp = registration.deformable(after, before, linear, hole, brain)
     warp.write_itk(Path("to_postop.h5"), Path("to_preop.h5"))
     return {
         "warp": warp.save(Path("warp.npz")),

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
+import zipfile
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,46 +11,62 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from resectionprep.errors import BadDataError, MissingInputError
-from resectionprep.files import atomic, write_json
+from resectionprep.files import atomic, digest, write_json
+from resectionprep.networks.classifier import Classifier
+from resectionprep.networks.efficientnet import EfficientUNet
 from resectionprep.networks.unet import UNet
 
 if TYPE_CHECKING:
     import keras
 
 FORMAT_VERSION = 1
+Architecture = UNet | EfficientUNet | Classifier
+_KINDS: dict[str, type[Architecture]] = {"unet": UNet, "efficientnet": EfficientUNet, "classifier": Classifier}
+_MOST_BYTES, _LARGEST_SIZE = 2**30, 1024
 
 
-def _sha256(path: Path) -> str:
-    return hashlib.sha256(path.read_bytes()).hexdigest()
+def read_manifest(folder: Path) -> dict:
+    manifest = folder / "model.json"
+    if not manifest.is_file():
+        raise MissingInputError(f"{folder} is not a model folder: it has no model.json.")
+    try:
+        content = json.loads(manifest.read_bytes())
+        version, _ = content["format_version"], content["networks"].keys()
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise BadDataError(f"{manifest} is damaged ({error!r}).") from error
+    if version != FORMAT_VERSION:
+        raise BadDataError(
+            f"{folder} has model format {version}, and this release reads format {FORMAT_VERSION}: "
+            "upgrade resectionprep."
+        )
+    return content
+
+
+def _architecture(entry: dict) -> Architecture:
+    (kind,) = entry.keys() & _KINDS.keys()
+    sizes = np.hstack(list(entry[kind].values()))
+    if sizes.dtype.kind not in "ib" or sizes.min() < 0 or sizes.max() > _LARGEST_SIZE or sizes.size > 16:
+        raise ValueError(f"a network's sizes must be whole numbers up to {_LARGEST_SIZE}")
+    return _KINDS[kind](**{key: tuple(v) if isinstance(v, list) else v for key, v in entry[kind].items()})  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True)
 class Network:
     """One network of a model folder, checked against its checksum."""
 
-    architecture: UNet
+    architecture: Architecture
     weights: Path
     sha256: str
     training: list[dict] = field(compare=False)
 
     @classmethod
     def open(cls, folder: Path, name: str) -> Network:
-        manifest = folder / "model.json"
-        if not manifest.is_file():
-            raise MissingInputError(f"{folder} is not a model folder: it has no model.json.")
         try:
-            content = json.loads(manifest.read_text(encoding="utf-8"))
-            if content["format_version"] != FORMAT_VERSION:
-                raise BadDataError(
-                    f"{folder} has model format {content['format_version']}, and this release reads "
-                    f"format {FORMAT_VERSION}: upgrade resectionprep."
-                )
-            entry = content["networks"][name]
-            architecture = UNet(**entry["unet"] | {"widths": tuple(entry["unet"]["widths"])})
-            network = cls(architecture, folder / f"{name}.npz", entry["sha256"], entry["training"])
-        except (ValueError, KeyError, TypeError) as error:
-            raise BadDataError(f"{manifest} is damaged or lacks the {name} network ({error!r}).") from error
-        if not network.weights.is_file() or _sha256(network.weights) != network.sha256:
+            entry = read_manifest(folder)["networks"][name]
+            network = cls(_architecture(entry), folder / f"{name}.npz", entry["sha256"], entry["training"])
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise BadDataError(f"{folder}/model.json is damaged or lacks the {name} network ({error!r}).") from error
+        if not network.weights.is_file() or digest(network.weights) != network.sha256:
             raise BadDataError(f"{network.weights} is missing or damaged: its checksum is not model.json's.")
         return network
 
@@ -59,23 +75,36 @@ class Network:
         return cls.open(weights.parent, weights.stem)
 
     def build(self) -> keras.Model:
-        model = self.architecture.build()
-        with np.load(self.weights, allow_pickle=False) as arrays:
-            model.set_weights([array.astype(np.float32) for array in arrays.values()])
+        try:
+            with np.load(self.weights, allow_pickle=False) as file:
+                if sum(member.file_size for member in file.zip.infolist()) > _MOST_BYTES:
+                    raise ValueError("it unpacks to over 1 GB")
+                arrays = [array.astype(np.float32) for array in file.values()]
+            if not all(np.isfinite(array).all() for array in arrays):
+                raise ValueError("some weights are not numbers")
+            model = self.architecture.build()
+            model.set_weights(arrays)
+        except (ValueError, KeyError, TypeError, AttributeError, zipfile.BadZipFile) as error:
+            cause = str(error).splitlines()[0]
+            raise BadDataError(f"{self.weights} does not hold the plain weights of its network: {cause}") from error
+        for layer in model._flatten_layers():
+            getattr(layer, "finalize_state", lambda: None)()  # A Normalization layer keeps a copy of its weights.
         return model
 
 
-def save_network(folder: Path, name: str, architecture: UNet, model: keras.Model, training: list[dict]) -> None:
+def amend_manifest(folder: Path, **entries: Any) -> None:
+    empty = {"format_version": FORMAT_VERSION, "networks": {}}
+    content = read_manifest(folder) if (folder / "model.json").exists() else empty
+    networks = content["networks"] | entries.pop("networks", {})
+    write_json(folder / "model.json", content | entries | {"networks": networks})
+
+
+def save_network(folder: Path, name: str, architecture: Architecture, model: keras.Model, training: list[dict]) -> None:
     """Add a network to a model folder, or replace it. `training` lists the schedules that it went through."""
-    weights, manifest = folder / f"{name}.npz", folder / "model.json"
+    weights = folder / f"{name}.npz"
     with atomic(weights) as partial:
-        np.savez_compressed(partial, *(array.astype(np.float16) for array in model.get_weights()))
-    content: dict[str, Any] = {"format_version": FORMAT_VERSION, "networks": {}}
-    if manifest.exists():
-        content = json.loads(manifest.read_text(encoding="utf-8"))
-    content["networks"][name] = {
-        "unet": asdict(architecture),
-        "sha256": _sha256(weights),
-        "training": training,
-    }
-    write_json(manifest, content)
+        np.savez_compressed(partial, *(np.asarray(array, architecture.stored_as) for array in model.get_weights()))
+    kind = next(kind for kind, known in _KINDS.items() if isinstance(architecture, known))
+    amend_manifest(
+        folder, networks={name: {kind: asdict(architecture), "sha256": digest(weights), "training": training}}
+    )

@@ -47,10 +47,10 @@ def _compiled(network: Network, exact: bool) -> Callable:
     return tf.function(model, input_signature=[tf.TensorSpec(model.input_shape)], autograph=False)
 
 
-def logits(network: Network, batch: np.ndarray, exact: bool = False) -> np.ndarray:
+def raw_logits(network: Network, batch: np.ndarray, exact: bool = False) -> np.ndarray:
     """Run `batch` (n, *space, channels) through a U-Net; any size of `space` will do.
 
-    Unless it is `exact`, the answer may have only the two or three digits of bfloat16.
+    Unless it is `exact`, the answer may be in bfloat16, with two or three digits. It is not copied, and is read-only.
     """
     import keras
 
@@ -58,4 +58,10 @@ def logits(network: Network, batch: np.ndarray, exact: bool = False) -> np.ndarr
     padding = [(0, 0), *((0, -n % network.architecture.multiple) for n in space), (0, 0)]
     batch = batch.astype(np.float32, copy=False)
     result = _compiled(network, exact)(np.pad(batch, padding) if np.any(padding) else batch)
-    return np.asarray(keras.ops.convert_to_numpy(result), np.float32)[(slice(None), *map(slice, space))]
+    array = np.asarray(result) if keras.backend.backend() == "tensorflow" else keras.ops.convert_to_numpy(result)
+    return array[(slice(None), *map(slice, space))]
+
+
+def logits(network: Network, batch: np.ndarray, exact: bool = False) -> np.ndarray:
+    """`raw_logits` as float32."""
+    return raw_logits(network, batch, exact).astype(np.float32)

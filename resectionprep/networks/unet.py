@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 if TYPE_CHECKING:
     import keras
@@ -22,6 +22,7 @@ class UNet:
     outputs: int
     widths: tuple[int, ...]
     head_width: int
+    stored_as: ClassVar[str] = "float16"
 
     @property
     def multiple(self) -> int:

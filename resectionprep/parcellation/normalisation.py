@@ -3,7 +3,9 @@
 import numpy as np
 
 from resectionprep.imaging.itk import register_syn
+from resectionprep.imaging.masks import on_grid
 from resectionprep.imaging.resampling import downsample
+from resectionprep.imaging.template import template_labels
 from resectionprep.imaging.volume import Grid, Volume
 from resectionprep.imaging.warp import Warp
 from resectionprep.parcellation.regions import MIRROR, REGIONS
@@ -25,10 +27,11 @@ def _shaded(labels: Volume) -> Volume:
     return labels.with_data(table[labels.data])
 
 
-def warp_to_template(labels: Volume, to_template: np.ndarray, template_labels: Volume) -> Warp:
-    """From a scan's points to MNI152NLin2009cAsym's, given our labels for both and the affine between them."""
+def warp_to_template(labels: Volume, to_template: np.ndarray, cavity: Volume | None = None) -> Warp:
+    """From a scan's points to MNI152NLin2009cAsym's, given our labels and the affine. A `cavity` is masked out."""
     grid = Grid.around(labels.points()[::50], 2.0, margin_mm=10)
     fixed = downsample(_shaded(labels), grid)
-    moving = downsample(_shaded(template_labels).moved(np.linalg.inv(to_template)), grid)
-    fields = register_syn(fixed, moving, None, syn_metric="meansquares", grad_step=0.3, reg_iterations=(30, 20, 8))
+    moving = downsample(_shaded(template_labels()).moved(np.linalg.inv(to_template)), grid)
+    used = fixed.with_data(~on_grid(cavity, grid).data.astype(bool)) if cavity and cavity.data.any() else None
+    fields = register_syn(fixed, moving, used, syn_metric="meansquares", grad_step=0.3, reg_iterations=(30, 20, 8))
     return Warp(to_template, *fields)

@@ -108,7 +108,7 @@ def atlas_name(path: Path) -> str:
     """The `atlas-` or `seg-` entity with any `desc-`; else the letters and digits of the file's name."""
     stem = re.sub(r"(sub|ses|tpl|space|res)-[^_]+_|_(dseg|probseg|mask)$", "", names_file(path).stem)
     name = re.sub(r"(^|_)(atlas|seg|desc|label)-|[^A-Za-z0-9]", "", stem)
-    if not name or name.lower() == "dkt":
+    if not name or name.lower() in ("dkt", "dktnodes", "dktsurgical"):
         raise UsageError(f"{path} needs another name for its table: put atlas-<Name> in the file name.")
     return name
 

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import ndimage
 
 from resectionprep.imaging.masks import carry, grown
-from resectionprep.imaging.resampling import resample, sample
+from resectionprep.imaging.resampling import resample_support, sample
 from resectionprep.imaging.volume import Grid, Volume, bounding_box
 from resectionprep.imaging.warp import Warp
 from resectionprep.parcellation.regions import indices, select
@@ -22,8 +22,8 @@ def _distance_mm(mask: np.ndarray, grid: Grid) -> np.ndarray:
 def _with_peel(carried: Volume, tissue: np.ndarray, postop: Volume, preop: Volume, warp: Warp) -> np.ndarray:
     """The `carried` cavity with the tissue beside it that has turned to fluid, or is too thin to be a remnant.
 
-    Where a cavity is open to the fluid around the brain, nothing shows where it ends. An outline that stops a millimetre
-    short there would leave a peel of cortex, and cortex is what the table counts.
+    Where a cavity is open to the fluid around the brain, nothing shows where it ends. An outline that stops a
+    millimetre short would leave a peel of cortex, and cortex is what the table counts.
     """
     grid, away_mm = carried.grid, _distance_mm(carried.data, carried.grid)
     near = carried.with_data(tissue & (away_mm > 0) & (away_mm < _DARK_MM))
@@ -36,7 +36,9 @@ def _with_peel(carried: Volume, tissue: np.ndarray, postop: Volume, preop: Volum
     return removed | (left & ~solid & (away_mm < _THIN_MM))
 
 
-def removed_tissue(cavity: Volume, warp: Warp, postop: Volume, preop: Volume, labels: Volume, earlier: Volume) -> Volume:
+def removed_tissue(
+    cavity: Volume, warp: Warp, postop: Volume, preop: Volume, labels: Volume, earlier: Volume
+) -> Volume:
     """What lay where the cavity is, on the grid of the pre-op `labels`, less any `earlier` cavity."""
     carried = carry(cavity, labels.grid, warp.to_moving, warp.to_fixed)
     removed = carried.data
@@ -49,7 +51,7 @@ def removed_tissue(cavity: Volume, warp: Warp, postop: Volume, preop: Volume, la
 
 def labels_after(labels: Volume, warp: Warp, cavity: Volume) -> Volume:
     """Pre-op `labels` carried to the grid of the post-op `cavity`, with nothing inside it."""
-    near = grown(resample(labels, Grid.around(labels.grid.corners(), 3.0), order=0), 9)
-    near = near.with_data(near.data.astype(np.uint8)).moved(np.linalg.inv(warp.linear))
-    where = (resample(near, cavity.grid, order=0).data > 0) & (cavity.data == 0)
+    field = warp.forward
+    near = grown(field.with_data(sample(labels, warp.to_moving(field.grid.points()), order=0)), 2.5)
+    where = resample_support(near, cavity.grid, order=0).data & (cavity.data == 0)
     return warp.pull_labels(labels, cavity.with_data(where))

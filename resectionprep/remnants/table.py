@@ -52,5 +52,7 @@ def remnant_table(
 
 
 def read_table(path: Path) -> pd.DataFrame:
-    numbers = ("preop_mm3", "resected_mm3", "remnant_mm3", "resected_percent")
-    return pd.read_csv(path, sep="\t", keep_default_na=False, na_values=dict.fromkeys(numbers, "n/a"))
+    """One of our tables, with NaN for n/a in its numbers. Its text stays as it is."""
+    table = pd.read_csv(path, sep="\t", keep_default_na=False, dtype={"session": str})
+    numbers = table.filter(regex=r"_(mm3?|percent|share)$|^(dropped|resected|[xyz])$")
+    return table.assign(**numbers.apply(pd.to_numeric, errors="coerce"))

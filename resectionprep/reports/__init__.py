@@ -1,1 +1,1 @@
-"""The participant report."""
+"""Reports: pages, pictures and the PDF."""

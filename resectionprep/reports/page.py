@@ -1,54 +1,31 @@
-"""The participant report: one HTML page that loads nothing."""
+"""HTML pages that load nothing."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
+import base64
+import hashlib
+from pathlib import Path
 
 import jinja2
-import pandas as pd
 
-from resectionprep import __version__, qc
-from resectionprep.parcellation.regions import HIPPOCAMPUS, indices
+from resectionprep import __version__
 from resectionprep.reports.citations import cite
-from resectionprep.summary import headline
+from resectionprep.reports.content import DISCLAIMER, LEAST_PERCENT, number
 
-if TYPE_CHECKING:
-    from resectionprep.reports.pictures import Picture
-
-_LEAST_PERCENT = 0.5
 _templates = jinja2.Environment(
     loader=jinja2.PackageLoader("resectionprep", "reports"), autoescape=True, undefined=jinja2.StrictUndefined
 )
-_templates.filters["number"] = lambda value, digits=0: "n/a" if pd.isna(value) else f"{value:,.{digits}f}"
+_templates.filters["number"] = number
 
 
-def section(session: str, summary: dict, inputs: list[str], pictures: list[Picture], table: pd.DataFrame | None) -> str:
-    """One post-op session's part of the page."""
-    ranked, hippocampi, removed_ml = [], [], None
-    if table is not None:
-        tissue = table[~table["index"].isin(indices("fluid"))]
-        touched = tissue[tissue["resected_percent"] >= _LEAST_PERCENT]
-        ranked = touched.sort_values("resected_percent", ascending=False).to_dict("records")
-        hippocampi = table[table["index"].isin(HIPPOCAMPUS.values())].to_dict("records")
-        removed_ml = tissue["resected_mm3"].sum(min_count=1) / 1000
-    line = headline(summary)
-    return _templates.get_template("session.html").render(
-        session=session,
-        summary=summary,
-        headline=line[0].upper() + line[1:],
-        status=summary["QC"]["Status"],
-        titles={name: check.title for name, check in qc.CHECKS.items()},
-        inputs=inputs,
-        pictures=pictures,
-        ranked=ranked,
-        least_percent=_LEAST_PERCENT,
-        hippocampi=hippocampi,
-        removed_ml=removed_ml,
-    )
+def render(template: str, script: str = "", **values: object) -> str:
+    """`script` is the only one that the page's policy lets run."""
+    allowed = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    common = {"version": __version__, "disclaimer": DISCLAIMER, "script": script, "script_hash": allowed}
+    return _templates.get_template(template).render(common | values)
 
 
-def subject(label: str, sections: list[str], methods: list[str]) -> str:
+def subject(label: str, sections: list[dict], methods: list[str]) -> str:
+    """`sections` are `section_content`s with their `pictures` and `slices`."""
     text, references = cite(methods)
-    return _templates.get_template("subject.html").render(
-        label=label, sections=sections, methods=text, references=references, version=__version__
-    )
+    viewer = Path(__file__).with_name("viewer.js").read_text(encoding="utf-8")
+    values = {"methods": text, "references": references, "least_percent": LEAST_PERCENT}
+    return render("subject.html", viewer, label=label, sections=sections, **values)

@@ -5,11 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from resectionprep.data import DATA
 from resectionprep.errors import UsageError
 from resectionprep.imaging.intensity import normalise, standardise
 from resectionprep.imaging.resampling import resample
-from resectionprep.imaging.template import HEAD, shipped_template
+from resectionprep.imaging.template import HEAD, shipped_template, template_labels
 from resectionprep.imaging.volume import Grid, Volume
 from resectionprep.training.simulation.dataset import start_dataset, write_patient
 from resectionprep.training.simulation.fields import soft_step
@@ -31,7 +30,7 @@ def demo_head() -> Head:
     brain = resample(standardise(brain, np.eye(4), template), grid)
     outside_mm = resample(template.outside_mm, grid).data
     scalp = resample(template.head, grid).data * (0.3 + 0.9 * soft_step(outside_mm - 9, 6))
-    labels = resample(Volume.load(DATA / "template/dseg.nii.gz"), grid, order=0)
+    labels = resample(template_labels(), grid, order=0)
     return Head.of(brain.with_data(np.maximum(brain.data, scalp * (brain.data < 0.2))), labels)
 
 

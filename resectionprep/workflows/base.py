@@ -5,6 +5,9 @@ from typing import Any
 from nipype import IdentityInterface, Merge, Node
 from nipype import Workflow as NipypeWorkflow
 
+from resectionprep.interfaces.base import CONTENTS
+from resectionprep.records import fingerprint
+
 # A node or workflow, and the name of one of its outputs.
 Port = tuple[Any, str]
 
@@ -13,7 +16,7 @@ class Workflow(NipypeWorkflow):
     """A workflow with named inputs and outputs, whose steps are added and wired in one call."""
 
     def __init__(self, name: str, inputs: tuple[str, ...] = (), methods: str = ""):
-        super().__init__(name)
+        super().__init__(name.replace("+", "_"))
         self.paragraphs = [methods]
         self.returned: tuple[str, ...] = ()
         self.inputnode = Node(IdentityInterface(list(inputs) or ["unused"]), "inputnode")
@@ -25,16 +28,17 @@ class Workflow(NipypeWorkflow):
     def add(self, step: Any, name: str | None = None, /, **inputs: Any) -> Any:
         """Add an interface as the node `name`, or a workflow. A tuple among `inputs` is a `Port`; None is left out."""
         nested = isinstance(step, Workflow)
-        node = step if nested else Node(step, name)
+        node = step if nested else Node(step, name, run_without_submitting=not getattr(step, "heavy", False), mem_gb=2)
         self.add_nodes([node])
         self.paragraphs += step.paragraphs if nested else []
-        for field, value in inputs.items():
-            if isinstance(value, tuple):
-                source, output = value
-                output = f"outputnode.{output}" if isinstance(source, Workflow) else output
-                self.connect(source, output, node, f"inputnode.{field}" if nested else field)
-            elif value is not None:
-                setattr(step.inputnode.inputs if nested else node.inputs, field, value)
+        constants = {field: value for field, value in inputs.items() if not isinstance(value, tuple | None)}
+        for field, value in constants.items():
+            setattr(step.inputnode.inputs if nested else node.inputs, field, value)
+        if not nested and CONTENTS in node.inputs.get():  # Nipype itself knows a file by its size and date alone.
+            setattr(node.inputs, CONTENTS, fingerprint(constants))
+        for field, (source, output) in ((f, value) for f, value in inputs.items() if isinstance(value, tuple)):
+            output = f"outputnode.{output}" if isinstance(source, Workflow) else output
+            self.connect(source, output, node, f"inputnode.{field}" if nested else field)
         return node
 
     def gather(self, name: str, ports: list[Port]) -> Port:

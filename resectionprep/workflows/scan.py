@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from resectionprep.data import DATA
 from resectionprep.interfaces.scans import Align, Conform, Normalise
 from resectionprep.workflows.base import Workflow, outputs
 
@@ -21,12 +20,5 @@ def init_scan_wf(source: Path, role: str) -> Workflow:
     workflow = Workflow("scan_wf", methods=_METHODS)
     conform = workflow.add(Conform(), "conform", source=source)
     normalise = workflow.add(Normalise(), "normalise", image=(conform, "image"))
-    align = workflow.add(
-        Align(),
-        "align",
-        image=(normalise, "image"),
-        source=source,
-        role=role,
-        weights=DATA / "locator/locator.npz",
-    )
+    align = workflow.add(Align(), "align", image=(normalise, "image"), source=source, role=role)
     return workflow.returns(**outputs(align, "image", "to_template", "measures"))

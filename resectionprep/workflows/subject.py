@@ -1,16 +1,19 @@
-"""One subject: the pre-op scan once, each post-op session, the report, and publishing."""
+"""One subject: the pre-op scan once, each post-op session, and the reports."""
 
 from resectionprep import __version__
 from resectionprep.dataset import Scan
-from resectionprep.interfaces.outputs import Publish, SubjectReport
+from resectionprep.interfaces.outputs import Collect
+from resectionprep.interfaces.reports import SubjectReport
+from resectionprep.interfaces.studies import IntactNodes
 from resectionprep.plan import Plan
 from resectionprep.settings import Settings
 from resectionprep.workflows.anatomy import engine, init_anatomy_wf
 from resectionprep.workflows.base import Port, Workflow, outputs
 from resectionprep.workflows.cavity import init_cavity_wf
+from resectionprep.workflows.execution import LAST_NODE
 from resectionprep.workflows.outputs import Saver
 from resectionprep.workflows.scan import init_scan_wf
-from resectionprep.workflows.session import init_session_wf
+from resectionprep.workflows.session import PREOP_INPUTS, init_session_wf
 
 _METHODS = f"Scans were processed with resectionprep {__version__}, which is built on Nipype [@nipype]."
 _SIMULATED = "The cavity networks that ship with it were trained on simulated resections."
@@ -28,19 +31,23 @@ def init_preop_wf(scan: Scan, plan: Plan, settings: Settings) -> Workflow:
     ports = placed | {"measures": (prepared, "measures"), "earlier": (earlier, "mask")}
     if settings.segment_only:
         return workflow.returns(**ports)
-    anatomy = workflow.add(init_anatomy_wf(scan.path, plan, settings), earlier=(earlier, "mask"), **placed)
-    saver = Saver(workflow, settings.bids_dir, scan.path)
+    anatomy = workflow.add(init_anatomy_wf(scan.path, plan, settings), cavity=(earlier, "mask"), **placed)
+    saver = Saver(workflow, plan.label, scan)
     saver.save("dseg", (anatomy, "labels"), Parcellation=engine(plan, settings))
     saver.save("brain", (anatomy, "brain"))
     saver.save("grey", (anatomy, "grey"))
-    ports |= outputs(anatomy, *(name for name in anatomy.returned if name != "grey"))
+    saver.save("nodes", (workflow.add(IntactNodes(), "nodes", labels=(anatomy, "labels")), "nodes"))
+    if plan.template:
+        saver.save("preop_to_template", (anatomy, "xfm"))
+        saver.save("template_to_preop", (anatomy, "inverse_xfm"))
+    ports |= outputs(anatomy, *(name for name in anatomy.returned if name in PREOP_INPUTS))
     return workflow.returns(files=workflow.gather("files", saver.files), **ports)
 
 
 def init_subject_wf(plan: Plan, settings: Settings) -> Workflow:
-    """The whole job. Its `publish` node returns a summary for each post-op session."""
+    """The whole job, up to the node that collects what is to be published."""
     shipped = settings.cavity_model == Settings.cavity_model
-    workflow = Workflow(f"sub_{plan.label}_wf".replace("+", "_"), methods=_METHODS + f" {_SIMULATED}" * shipped)
+    workflow = Workflow(f"sub_{plan.label}_wf", methods=_METHODS + f" {_SIMULATED}" * shipped)
     before: dict[str, Port] = {}
     if plan.preop:
         preop = workflow.add(init_preop_wf(plan.preop, plan, settings))
@@ -53,15 +60,12 @@ def init_subject_wf(plan: Plan, settings: Settings) -> Workflow:
 
     sections = workflow.gather("sections", each("section"))
     report = workflow.add(SubjectReport(), "report", subject=plan.label, sections=sections, methods=workflow.methods())
-    publish = workflow.add(
-        Publish(),
-        "publish",
-        out_dir=str(settings.out_dir),
-        subject=plan.label,
-        sessions=[postop.scan.session for postop in plan.postops],
+    workflow.add(
+        Collect(),
+        LAST_NODE,
         summaries=workflow.gather("summaries", each("summary")),
         files=workflow.gather("files", files + each("files")),
-        report=(report, "page"),
+        others=workflow.gather("others", each("others")),
+        pages=(report, "pages"),
     )
-    publish.overwrite = True
     return workflow
