@@ -7,12 +7,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from resectionprep.data import DATA
-from resectionprep.imaging.alignment import align_to_template
-from resectionprep.imaging.conform import Source, conform
-from resectionprep.imaging.intensity import normalise, standardise
-from resectionprep.imaging.template import shipped_template
-from resectionprep.networks.folder import Network
+from resectionprep.imaging.conform import Source
+from resectionprep.imaging.intensity import normalise
+from resectionprep.imaging.preparation import place, prepare
 from resectionprep.parcellation.regions import adopt
 
 
@@ -30,10 +27,9 @@ def command(name, *words):
 
 
 def prepared(scan):
-    """A scan's standardised image, and its affine to the template."""
-    image, template = normalise(conform(scan) if isinstance(scan, Path) else scan), shipped_template()
-    to_template = align_to_template(image, template, Network.of(DATA / "locator/locator.npz")).to_template
-    return standardise(image, to_template, template), to_template
+    """The standardised image of a file or a volume, and its affine to the template."""
+    found = prepare(scan) if isinstance(scan, Path) else place(normalise(scan), Path("an edited scan"))
+    return found.image, found.to_template
 
 
 def labels_of(path):

@@ -124,8 +124,9 @@ def describe(out_dir: Path, links: dict[str, Path]) -> None:
     rows = (f"{region.index}\t{region.name}\t{region.hemisphere}\t{region.lobe}\n" for region in REGIONS)
     write_text(out_dir / "seg-DKT_dseg.tsv", "index\tname\themisphere\tlobe\n" + "".join(rows))
     write_text(out_dir / "seg-DKTnodes_dseg.tsv", node_names())
-    rows = (f"{number}\t{node.name}\n" for number, node in enumerate(NODES, 1))
-    write_text(out_dir / "seg-DKTnodes_lut.txt", "0\tUnknown\n" + "".join(rows))
+    for seg, numbered in (("DKT", ((r.index, r) for r in REGIONS if r.index)), ("DKTnodes", enumerate(NODES, 1))):
+        rows = (f"{number}\t{region.name}\n" for number, region in numbered)
+        write_text(out_dir / f"seg-{seg}_lut.txt", "0\tUnknown\n" + "".join(rows))
 
 
 def node_names() -> str:

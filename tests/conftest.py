@@ -1,5 +1,7 @@
 import json
 import os
+import re
+import shutil
 import socket
 import subprocess
 import sys
@@ -8,12 +10,22 @@ from pathlib import Path
 import nibabel as nib
 import numpy as np
 import pytest
+from filelock import FileLock
 from hypothesis import settings
 
+from resectionprep.cli.run import main
 from resectionprep.imaging.volume import Volume
+from resectionprep.resources import limit_threads
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("quick")
+
+MASK, TABLE = "label-resection_mask.nii.gz", "seg-DKT_desc-remnant_volumes.tsv"
+DOCS = Path(__file__).resolve().parents[1] / "docs"
+
+if "PYTEST_XDIST_WORKER" in os.environ:  # Workers share the cores, and would each take them all.
+    limit_threads(1)
+    os.environ["SLURM_CPUS_PER_TASK"] = "1"
 
 
 @pytest.fixture(autouse=True)
@@ -47,15 +59,41 @@ def run(name, *words, **options):
     return subprocess.run([program, *map(str, words)], capture_output=True, text=True, check=False, **options)
 
 
+def job(bids, out, *options, level="participant"):
+    """Run the BIDS-App in this process, where the libraries are already loaded."""
+    return main([str(bids), str(out), level, *map(str, options)])
+
+
+def program(name):
+    return shutil.which(name) or pytest.skip(f"needs {name}")
+
+
+def recipe(page, heading):
+    """The first block of code under a heading of the manual."""
+    return re.search(rf"# {heading}\n.*?```\w+\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)[1]
+
+
 @pytest.fixture(scope="session")
 def demo(tmp_path_factory):
     """The demo's folder after it has run, away from the checkout and with a home that cannot be written."""
-    folder = tmp_path_factory.mktemp("demo") / "sub-99" / "ses-x" / "dé mo"
+    root = tmp_path_factory.getbasetemp()
+    root = root.parent if "PYTEST_XDIST_WORKER" in os.environ else root
+    folder = root / "demo/sub-99/ses-x/dé mo"
     environment = {key: value for key, value in os.environ.items() if key != "TEMPLATEFLOW_HOME"}
-    done = run("resectionprep-demo", folder, cwd=folder.parents[2], env=environment | {"HOME": os.devnull})
-    assert done.returncode == 0, done.stderr
-    assert done.stdout.strip() == f"Report: {folder}/out/sub-demo.html"
+    with FileLock(root / "demo.lock"):
+        if not (folder / "out/sub-demo.html").exists():
+            done = run("resectionprep-demo", folder, cwd=root, env=environment | {"HOME": os.devnull})
+            assert done.returncode == 0, done.stderr
+            assert done.stdout.strip() == f"Report: {folder}/out/sub-demo.html"
     return folder
+
+
+def scans(demo):
+    return {session: anat(demo / "bids", "demo", session, "T1w.nii.gz") for session in ("preop", "postop")}
+
+
+def truth(demo, ending=MASK):
+    return anat(demo / "bids/derivatives/truth", "demo", "postop", ending)
 
 
 def anat(root, subject, session, ending):

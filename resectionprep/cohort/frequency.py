@@ -38,4 +38,5 @@ def frequency(cohort: list[Member]) -> Frequency:
             mask, counted[f"sub-{member.label}"] = found
             plain += mask
             flipped += mask[::-1] if member.facts["Side"] == "right" else mask  # The grid is symmetric.
-    return Frequency(*(Volume(total / max(len(counted), 1), GRID.affine) for total in (plain, flipped)), counted)
+    patients = max(len(counted), 1)
+    return Frequency(Volume(plain / patients, GRID.affine), Volume(flipped / patients, GRID.affine), counted)

@@ -24,7 +24,7 @@ def long_table(cohort: list[Member]) -> pd.DataFrame:
 
 
 def _sided(table: pd.DataFrame, side: str) -> dict[str, float]:
-    values = {}
+    values: dict[str, float] = {}
     for row in table[table["hemisphere"].isin(("L", "R"))].to_dict("records"):
         name = re.sub(r"^(Left|Right|ctx-[lr]h)-", "", row["name"])
         prefix = "ipsi" if row["hemisphere"] == side[0].upper() else "contra"

@@ -32,7 +32,8 @@ class Plane:
         """`centre` is in the `upright` frame."""
         to_scan = np.linalg.inv(upright(to_template))
         extent = apply_affine(np.linalg.inv(to_template @ to_scan), FINE.corners())
-        axes = [centre[[a]] if a == axis else np.arange(*np.sort(extent[:, a])[[0, -1]], _PIXEL_MM) for a in range(3)]
+        low, high = extent.min(0), extent.max(0)
+        axes = [centre[[a]] if a == axis else np.arange(low[a], high[a], _PIXEL_MM) for a in range(3)]
         points = apply_affine(to_scan, np.stack(np.meshgrid(*axes, indexing="ij"), -1).squeeze(axis))
         shown = sample(shipped_template().outside_mm, apply_affine(to_template, points), mode="nearest") < SHOWN_MM
         side = "Right" if apply_affine(to_template @ to_scan, centre)[0] > 0 else "Left"
