@@ -2,16 +2,21 @@
 
 import base64
 import io
+import os
 from html import escape
 from pathlib import Path
-
-from reportlab import rl_config
-from reportlab.lib.pagesizes import A4
-from reportlab.lib.styles import ParagraphStyle
-from reportlab.platypus import Flowable, Image, KeepInFrame, PageBreak, Paragraph, SimpleDocTemplate, Spacer, Table
+from unittest.mock import patch
 
 from resectionprep import __version__
+from resectionprep.data import DATA
 from resectionprep.reports.content import DISCLAIMER, number
+
+# ReportLab runs code from the home folder on import, and crashes if that cannot be read.
+with patch.dict(os.environ, HOME=str(DATA)):
+    from reportlab import rl_config
+    from reportlab.lib.pagesizes import A4
+    from reportlab.lib.styles import ParagraphStyle
+    from reportlab.platypus import Flowable, Image, KeepInFrame, PageBreak, Paragraph, SimpleDocTemplate, Spacer, Table
 
 rl_config.useA85 = False  # Its ASCII encoding of pictures is slow, and of no use.
 
