@@ -17,8 +17,11 @@ OUTPUTS: dict[str, dict[str, str]] = json.loads((DATA / "outputs.json").read_tex
 ENTITIES = ("space", "from", "to", "mode", "seg", "label", "desc")
 _NOT_BIDS = [
     *("*.html", "*.pdf", "*_xfm.*", "*_volumes.tsv", "*_volumes.json", "*_measures.*", "*_lut.txt"),
+    "*_desc-views_dseg.*",  # BIDS has no `label` on a dseg.
     *("logs", "figures", "viewer", "atlases", "group*"),
 ]
+# As MRtrix numbers them: cortex, deep grey matter, white matter and fluid.
+_FIVE_TISSUES = {"cortex": 1, "cerebellum": 1, "deep": 2, "hippocampus": 2, "amygdala": 2, "white": 3, "fluid": 4}
 
 
 def stem(subject: str, session: str, output: str, **changes: str) -> str:
@@ -124,7 +127,12 @@ def describe(out_dir: Path, links: dict[str, Path]) -> None:
     rows = (f"{region.index}\t{region.name}\t{region.hemisphere}\t{region.lobe}\n" for region in REGIONS)
     write_text(out_dir / "seg-DKT_dseg.tsv", "index\tname\themisphere\tlobe\n" + "".join(rows))
     write_text(out_dir / "seg-DKTnodes_dseg.tsv", node_names())
-    for seg, numbered in (("DKT", ((r.index, r) for r in REGIONS if r.index)), ("DKTnodes", enumerate(NODES, 1))):
+    lookups = {
+        "DKT": [(region.index, region) for region in REGIONS if region.index],
+        "DKTnodes": list(enumerate(NODES, 1)),
+        "DKTtissues": [(_FIVE_TISSUES[region.tissue], region) for region in REGIONS if region.index],
+    }
+    for seg, numbered in lookups.items():
         rows = (f"{number}\t{region.name}\n" for number, region in numbered)
         write_text(out_dir / f"seg-{seg}_lut.txt", "0\tUnknown\n" + "".join(rows))
 
