@@ -5,6 +5,7 @@ import shutil
 import socket
 import subprocess
 import sys
+from functools import cache
 from pathlib import Path
 
 import nibabel as nib
@@ -53,10 +54,20 @@ def data():
     return folder
 
 
-def run(name, *words, **options):
-    """Run an installed command in a process of its own."""
-    program = Path(sys.executable).with_name(name)
-    return subprocess.run([program, *map(str, words)], capture_output=True, text=True, check=False, **options)
+def command(name, *words):
+    return [str(Path(sys.executable).with_name(name)), *map(str, words)]
+
+
+def run(name, *words, inside=(), **options):
+    """Run an installed command in a process of its own, perhaps `inside` another."""
+    return subprocess.run([*inside, *command(name, *words)], capture_output=True, text=True, check=False, **options)
+
+
+@cache
+def isolated():
+    """The words that run a command with no network and as a user who is not root; none where Linux refuses that."""
+    words = ["unshare", "--net", "--map-user=1000", "--map-group=1000"]
+    return words if shutil.which("unshare") and not subprocess.run([*words, "true"], check=False).returncode else []
 
 
 def job(bids, out, *options, level="participant"):
@@ -75,14 +86,16 @@ def recipe(page, heading):
 
 @pytest.fixture(scope="session")
 def demo(tmp_path_factory):
-    """The demo's folder after it has run, away from the checkout and with a home that cannot be written."""
+    """The demo's folder after it has run `isolated`, away from the checkout and with a home that cannot be used."""
     root = tmp_path_factory.getbasetemp()
     root = root.parent if "PYTEST_XDIST_WORKER" in os.environ else root
     folder = root / "demo/sub-99/ses-x/dé mo"
     environment = {key: value for key, value in os.environ.items() if key != "TEMPLATEFLOW_HOME"}
     with FileLock(root / "demo.lock"):
         if not (folder / "out/sub-demo.html").exists():
-            done = run("resectionprep-demo", folder, cwd=root, env=environment | {"HOME": os.devnull})
+            done = run(
+                "resectionprep-demo", folder, inside=isolated(), cwd=root, env=environment | {"HOME": os.devnull}
+            )
             assert done.returncode == 0, done.stderr
             assert done.stdout.strip() == f"Report: {folder}/out/sub-demo.html"
     return folder

@@ -121,6 +121,43 @@ def test_normalising_ignores_range_and_a_hot_voxel():
     np.testing.assert_allclose(result, clean, atol=1e-4)
 
 
+def head_like():
+    """Air, fluid, grey matter and white matter, in shells."""
+    radius = np.linalg.norm(np.indices((40, 40, 40)) - 19.5, axis=0)
+    return np.interp(radius, [8, 12, 15, 18.9, 19], [900, 550, 150, 50, 0]).astype(np.float32)
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda data: np.where(data, data, np.nan),
+        lambda data: np.where(data, data, -1024),
+        lambda data: np.where(data, data, -20 * np.random.default_rng(0).random(data.shape)),
+        lambda data: (data - data.mean()) / data.std(),
+        lambda data: data - 32768,
+        lambda data: data * 1e9 + 5e11,
+    ],
+    ids=["NaN background", "negative background", "negative noise", "z-scored", "all negative", "large, with offset"],
+)
+def test_any_background_and_intensity_range(tmp_path, spoil):
+    clean = normalise(Volume(head_like(), AFFINE)).data
+    scan = conform(saved(tmp_path, nib.Nifti1Image(spoil(head_like()).astype(np.float32), AFFINE), "scan.nii"))
+    np.testing.assert_allclose(normalise(scan).data, clean, atol=1e-3)
+
+
+def test_a_brain_that_was_z_scored_in_its_mask_keeps_its_background_dark():
+    data = head_like()
+    result = normalise(Volume(np.where(data, data - data[data > 0].mean(), 0), AFFINE)).data
+    assert not result[data == 0].any()
+    np.testing.assert_allclose(result, data / data.max(), atol=0.06)
+
+
+def test_scale_factors_are_applied(tmp_path):
+    image = nib.Nifti1Image(DATA, AFFINE)
+    image.header.set_slope_inter(0.25, 3)
+    np.testing.assert_array_equal(conform(saved(tmp_path, image)).data, DATA * 0.25 + 3)
+
+
 def test_half_millimetre_voxels_are_thinned_in_place():
     data = np.zeros((60, 60, 30), np.float32)
     data[40:50, 10:20, 4:10] = 1

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from resectionprep.dataset import Selection, find_subject, sort_sessions, subject_labels
-from resectionprep.errors import InvalidDatasetError, NothingMatchedError, UsageError
+from resectionprep.errors import BadDataError, InvalidDatasetError, NothingMatchedError, UsageError
 from resectionprep.imaging.volume import Volume
 
 SCAN = Volume(np.ones((3, 3, 3), np.uint8), np.eye(4))
@@ -69,6 +69,21 @@ def test_one_scan_is_chosen_by_the_stated_rule(tmp_path):
     chosen = find_subject(root, "a", Selection(filters={"postop": {"ceagent": "gad"}})).postops[0]
     assert "ce-gad" in chosen.path.name
     assert nib.load(chosen.path).shape == (3, 3, 3)
+
+
+def test_preop_scans_in_a_second_data_set(tmp_path):
+    after = dataset(tmp_path / "après", a={"postop": SCAN}, b={"postop": SCAN})
+    before = dataset(tmp_path / "av ant", a={"baseline": SCAN})
+    found = find_subject(after, "a", Selection(preop_bids_dir=before)).preop
+    assert (found.path, found.uri[:11]) == (anat(before, "a", "baseline", "T1w.nii.gz"), "bids:preop:")
+    assert find_subject(after, "b", Selection(preop_bids_dir=before)).preop is None
+
+
+def test_a_scan_in_another_subjects_folder_is_refused(tmp_path):
+    root = dataset(tmp_path, a={"post": SCAN})
+    put(root / "sub-a/ses-post/anat/sub-b_ses-post_T1w.nii.gz", SCAN)
+    with pytest.raises(BadDataError, match="another subject"):
+        find_subject(root, "a", Selection())
 
 
 def test_subject_labels(tmp_path):

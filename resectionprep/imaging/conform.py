@@ -111,6 +111,6 @@ def conform(path: Path | str) -> Volume:
         size = " × ".join(f"{length:.4g}" for length in extent_mm)
         raise BadDataError(f"{path} spans {size} mm, which cannot be a head: check its voxel sizes and units.")
     scan = source.read()
-    if scan.data.max() <= max(scan.data.min(), 0):
+    if scan.data.max() == scan.data.min():
         raise BadDataError(f"{path} is blank: it has no signal.")
     return scan

@@ -11,8 +11,25 @@ FINEST_MM = 0.75
 CEILING = 2.5
 
 
+def _from_zero(scan: Volume) -> Volume:
+    """A scan whose dark tissues lie below 0, as after z-scoring, shifted back.
+
+    A negative background is another matter: it is one value, or faint noise, and can simply be cut off.
+    """
+    some = scan.data[::2, ::2, ::2]
+    below = some[(some < 0) & (some > some.min())]
+    if below.size <= 0.1 * np.count_nonzero(some > 0):
+        return scan
+    low, high = np.percentile(some, [0.1, 99.5])
+    if -low < 0.08 * high:
+        return scan
+    masked = np.mean(some == 0) > 0.05
+    return scan.with_data(np.where(masked & (scan.data == 0), 0, scan.data - np.float32(low)))
+
+
 def normalise(scan: Volume) -> Volume:
     """Scale a scan to [0, 1], deaf to outliers. Axes finer than `FINEST_MM` are brought to about 1 mm."""
+    scan = _from_zero(scan)
     some = scan.data[::2, ::2, ::2]
     top = np.percentile(some[some > 0], 99.5) if (some > 0).any() else scan.data.max()
     # An offset under the whole image is no signal. A masked or padded background is already at 0.
