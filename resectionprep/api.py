@@ -11,7 +11,7 @@ import pandas as pd
 from resectionprep import derivatives
 from resectionprep.dataset import LABEL, Scan
 from resectionprep.errors import UsageError
-from resectionprep.files import atomic, copy, require_file, require_outside
+from resectionprep.files import atomic, copy, digest, require_file, require_outside
 from resectionprep.imaging.dicom import convert, is_dicom
 from resectionprep.plan import Plan, Postop
 from resectionprep.records import Record
@@ -31,13 +31,18 @@ class Result:
     table: pd.DataFrame | None
     mask: Path
     report: Path
+    pdf: Path
+
+
+def _converted(out_dir: Path, label: str, session: str) -> Path:
+    return out_dir / f"sourcedata/sub-{label}_ses-{session}_T1w.nii.gz"
 
 
 def _scan(given: Path, label: str, session: str, out_dir: Path) -> Scan:
     """DICOM is converted into the output's `sourcedata`: the masks lie on that image's grid."""
     if not is_dicom(given):
         return Scan(session, given, given.as_uri())
-    path = out_dir / f"sourcedata/sub-{label}_ses-{session}_T1w.nii.gz"
+    path = _converted(out_dir, label, session)
     with tempfile.TemporaryDirectory(prefix="resectionprep-") as scratch, atomic(path) as partial:
         copy(convert(given, Path(scratch)), partial)
     return Scan(session, path, given.as_uri())
@@ -74,7 +79,7 @@ def process_scan(
     underscores. Bad input raises a `resectionprep.errors.UserError` that names the file and the cause.
     """
     paths = (Path(path).absolute() if path else None for path in (preop, mask, freesurfer_labels))
-    after, out, (before, cavity, labels) = Path(postop).absolute(), Path(out_dir).absolute(), paths
+    after, out, (before, cavity, labels) = Path(postop).absolute(), Path(out_dir).resolve(), paths
     options |= {
         key: Path(value).absolute() for key, value in options.items() if value and key.endswith(("_dir", "_model"))
     }
@@ -83,6 +88,8 @@ def process_scan(
         raise UsageError(f"Of {options}, one is unknown or has an unknown value. Known are {sorted(_OPTIONS)}.")
     if labels and (not before or options.get("antspynet_dir")):
         raise UsageError("FreeSurfer's labels need the pre-op scan that they were made from, and no other engine.")
+    if before and after.is_file() and before.is_file() and digest(after) == digest(before):
+        raise UsageError(f"{after} and {before} are the same scan.")
     label = (participant_label or "01").removeprefix("sub-")
     if not re.fullmatch(LABEL, label):
         raise UsageError(f"The label {label!r} must be letters and digits.")
@@ -98,7 +105,9 @@ def process_scan(
     plan = Plan(label, _scan(before, label, "preop", out) if before else None, (session,), labels)
     for error in run_participants([label], lambda _: plan, settings, runner, quiet=True).values():
         raise error
-    found, table = (derivatives.path_of(out, label, "postop", output) for output in ("cavity", "volumes"))
-    return Result(
-        derivatives.facts(found), read_table(table) if table.exists() else None, found, Record(out, label).page
-    )
+    used = [scan.path for scan in (session.scan, plan.preop) if scan]
+    for converted in {_converted(out, label, role) for role in ("preop", "postop")} - {p.resolve() for p in used}:
+        converted.unlink(missing_ok=True)
+    found, volumes = (derivatives.path_of(out, label, "postop", output) for output in ("cavity", "volumes"))
+    table, page = read_table(volumes) if volumes.exists() else None, Record(out, label).page
+    return Result(derivatives.facts(found), table, found, page, page.with_suffix(".pdf"))

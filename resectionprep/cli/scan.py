@@ -26,7 +26,8 @@ def _job(args: argparse.Namespace) -> int:
     limit_threads(args.nprocs)
     from resectionprep.api import process_scan
 
-    print(f"Report: {process_scan(**{name: v for name, v in vars(args).items() if name != 'verbose'}).report}")
+    result = process_scan(**{name: value for name, value in vars(args).items() if name != "verbose"})
+    print(f"Report: {result.report}\nPDF: {result.pdf}")
     return 0
 
 

@@ -29,7 +29,7 @@ class Region:
         """The name in plain words: "Left inferior temporal" for ctx-lh-inferiortemporal."""
         name = self.name.replace("ctx-lh-", "Left-").replace("ctx-rh-", "Right-").replace("VentralDC", "ventral DC")
         words = r"(caudal|rostral|anterior|posterior|inferior|superior|middle|lateral|medial|isthmus|transverse|pars)"
-        return re.sub(words + r"(?=[a-z])", r"\1 ", name).replace("-", " ").capitalize()
+        return re.sub(words + r"(?=[a-z])", r"\1 ", name).replace("-", " ").capitalize().replace(" dc", " DC")
 
 
 def _read() -> tuple[Region, ...]:

@@ -17,6 +17,7 @@ _ESTIMATED = (
     "No pre-op scan was used, so what lay in the cavity was estimated from the other hemisphere. "
     "A cavity that has collapsed makes the removed volumes too small."
 )
+_OUTLINE = {True: "Outline: supplied or corrected by the user", False: "Outline: automatic"}
 
 
 def number(value: float | None, digits: int = 0, unit: str = "") -> str:
@@ -62,7 +63,7 @@ def section_content(
             whole = number(reach["hippocampus_length_mm"], 0, "mm")
             facts[f"Hippocampus removed{mark}"] = f"{number(reach['hippocampus_removed_length_mm'])} of {whole}"
         if reach["disconnected_mm3"] > 0:
-            facts[f"Left but cut off{mark}"] = number(reach["disconnected_mm3"] / 1000, 1, "ml")
+            facts[f"Disconnected{mark}"] = number(reach["disconnected_mm3"] / 1000, 1, "ml")
     checks = (found for found in summary["QC"]["Findings"] if found["Check"] in qc.CHECKS)
     return {
         "session": session,
@@ -71,5 +72,5 @@ def section_content(
         "facts": list((facts | {"QC": summary["QC"]["Status"]}).items()),
         "tables": [(title, rows) for title, rows in tables.items() if rows],
         "checks": [(qc.CHECKS[found["Check"]].title, number(found["Value"], 2), found["Level"]) for found in checks],
-        "inputs": [*inputs, f"Basis: {summary['Basis']}"],
+        "inputs": [*inputs, _OUTLINE[summary["Basis"].startswith("user")]],
     }

@@ -59,7 +59,7 @@ def write_volumes(
 ) -> list[Path]:  # fmt: skip
     """For the web app: on a box of the cavity's own grid, so that a correction needs no resampling.
 
-    `box.json` has that box's first voxel, and each region's middle in the world.
+    `box.json` has that box's first voxel and shape, and in its voxels the middle of the cavity and of each region.
     """
     folder.mkdir(parents=True)
     shown = on_grid(shipped_template().brain_of(to_template, SHOWN_MM), cavity.grid).data | (cavity.data > 0)
@@ -76,8 +76,10 @@ def write_volumes(
         for number in np.unique(numbers):
             own = numbers == number
             chosen = voxels[own & gone] if (own & gone).any() else voxels[own]
-            places[int(number)] = apply_affine(inside.affine, middle_of(chosen[:: len(chosen) // 2000 + 1])).tolist()
-    about = write_json(folder / "box.json", {"start": [part.start for part in box], "places": places})
+            places[int(number)] = middle_of(chosen).tolist()
+    middle = middle_of(np.argwhere(volumes["mask"] if cavity.data.any() else inside.data)).tolist()
+    facts = {"start": [part.start for part in box], "shape": inside.grid.shape, "middle": middle, "places": places}
+    about = write_json(folder / "box.json", facts)
     for name, data in volumes.items():
         inside.with_data(data).save(folder / f"{name}.nii.gz")
     return [about, *(folder / f"{name}.nii.gz" for name in volumes)]
