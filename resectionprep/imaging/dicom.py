@@ -50,8 +50,9 @@ def convert(given: Path, scratch: Path) -> Path:
     if not given.is_dir():
         folder.mkdir()
         _unpack(given, folder) if given.suffix.lower() == ".zip" else shutil.copyfile(given, folder / "0.dcm")
-    words = [dcm2niix.bin, "-g", "i", "-b", "y", "-z", "n", "-d", "9", "-f", "%k_%s", "-o", made, folder]
-    said = subprocess.run(words, capture_output=True, text=True, errors="replace", check=False).stdout
+    words = [dcm2niix.bin, "-g", "i", "-b", "y", "-z", "n", "-d", "9", "-f", "%k_%s", "-o", made.resolve(), "."]
+    # The folder is often named for the patient, and other users can read a command line.
+    said = subprocess.run(words, cwd=folder, capture_output=True, text=True, errors="replace", check=False).stdout
     series = {}
     for path in sorted(made.glob("*.json")):
         facts, image = json.loads(path.read_bytes()), path.with_suffix(".nii")

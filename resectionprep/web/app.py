@@ -118,9 +118,8 @@ def delete(case_id: str) -> dict:
     with _case(case_id) as case:
         _jobs().cancel(case)
         corrections.forget(_jobs().store, case)
-        remove(
-            *(path for path in case.folder.iterdir() if path.is_dir()), case.folder
-        )  # Listed until the scans are gone.
+        remove(*case.folder.glob("*/"))  # First, so that the case is listed until its scans are gone.
+        remove(case.folder)
     return {}
 
 
@@ -151,7 +150,9 @@ def result(case_id: str) -> dict:
     with _case(case_id, finished=True) as case:
         values = {"case": case, "content": results.content(case), "downloads": results.downloads(case)}
         parts = {name: render_template(f"{name}.html", **values) for name in _PARTS}
-        return {"parts": parts, "revision": case.revision, **corrections.about(case)}
+        rated = results.review(case).get("RatedMask")
+        note = f"you rated the {rated} mask" if rated not in (None, results.shown(case)) else ""
+        return {"parts": parts, "revision": case.revision, "rated": note, **corrections.about(case)}
 
 
 @pages.get("/cases/<case_id>/volumes/<any(postop, preop, labels):name>.nii")
@@ -188,8 +189,7 @@ def revert(case_id: str, what: str) -> dict:
 def save_review(case_id: str) -> dict:
     with _case(case_id, finished=True) as case:
         rating, earlier = _field("rating", "", *results.RATINGS) or None, results.review(case)
-        shown = "corrected" if case.corrected.exists() else "original"
-        rated = earlier.get("RatedMask") if rating == earlier.get("Rating") else shown
+        rated = earlier.get("RatedMask") if rating == earlier.get("Rating") else results.shown(case)
         write_json(case.review, {"Rating": rating, "RatedMask": rated, "Comment": _text("comment", _MAX_COMMENT)})
     return {}
 

@@ -32,7 +32,11 @@ def remove(*folders: Path) -> None:
 
 @dataclass
 class Case:
-    """One patient's scans and results. `revision` counts the changes of the results; `inputs` are paths by role."""
+    """One patient's scans and results.
+
+    `revision` counts the changes of the results. By role, `received` has the number and bytes of the uploaded files,
+    and `inputs` the path of the checked image.
+    """
 
     folder: Path
     name: str
@@ -43,6 +47,7 @@ class Case:
     status: str = UPLOADING
     error: str = ""
     revision: int = 0
+    received: dict[str, tuple[int, int]] = field(default_factory=dict)
     inputs: dict[str, str] = field(default_factory=dict)
 
     @classmethod

@@ -25,7 +25,7 @@ _WORK_FOLDERS_KEPT = 3  # One makes a correction quick, and takes about a gigaby
 def _failure(case: Case, code: int) -> str:
     said = case.log.read_text(encoding="utf-8", errors="replace")
     if errors := re.findall(r"^\S+ ERROR +(.*)", said, re.MULTILINE):
-        return case.in_usersarguments(errors[-1])
+        return case.in_users_words(errors[-1])
     if code < 0:
         return "The job was ended from outside, which mostly means that the computer ran out of memory."
     return "The job met an unexpected error. Its log has the details."
@@ -82,8 +82,9 @@ class Jobs:
     def _launch(self, case: Case) -> subprocess.Popen:
         if case.options["parcellation"] == "antspynet" and not self.antspynet_dir:
             raise UsageError("This case uses ANTsPyNet's regions: start the app with --antspynet-dir.")
-        recent = sorted(self.store.cases(), key=lambda other: (other.id != case.id, other.busy, -other.queued))
-        remove(case.folder / "unfinished", *(other.folder / "work" for other in recent[_WORK_FOLDERS_KEPT:]))
+        recent = sorted(self.store.cases(), key=lambda other: -other.queued)
+        kept = [work for other in recent if other.id != case.id and (work := other.folder / "work").exists()]
+        remove(case.folder / "unfinished", *kept[_WORK_FOLDERS_KEPT - 1 :])
         case.update(status=RUNNING)
         with case.log.open("wb") as said:
             process = subprocess.Popen(
@@ -124,7 +125,7 @@ class Jobs:
             yield
         except Exception as error:
             log.debug("A job failed", exc_info=True)
-            case.update(status=FAILED, error=case.in_usersarguments(as_user_error(error)))
+            case.update(status=FAILED, error=case.in_users_words(as_user_error(error)))
 
     def _work(self) -> None:
         while True:

@@ -21,6 +21,10 @@ def content(case: Case) -> dict:
     return section_content("postop", summary(case), [], *(read_table(case.output(n)) for n in ("volumes", "extent")))
 
 
+def shown(case: Case) -> str:
+    return "corrected" if case.corrected.exists() else "original"
+
+
 def review(case: Case) -> dict:
     return json.loads(case.review.read_bytes()) if case.review.exists() else {}
 

@@ -35,16 +35,17 @@ def safe_name(name: str) -> str:
 def receive(case: Case, role: str, name: str, in_folder: bool, stream: IO[bytes], size: int) -> None:
     """Store one file: the role's only one, or one more of the folder `name`."""
     home = case.folder / "upload" / role
-    sizes = [path.stat().st_size for path in home.glob("*/*")]
-    if len(sizes) >= MAX_FILES or sum(sizes) + size > MAX_BYTES:
+    count, total = case.received.get(role, (0, 0))
+    if count >= MAX_FILES or total + size > MAX_BYTES:
         raise WrongFileError(role, f"This is more than 2 GB or {MAX_FILES:,} files. Give the T1-weighted series alone.")
     target = home / safe_name(name)
-    if any(other != target or other.is_dir() != in_folder for other in home.glob("*")):
+    if count and not (in_folder and target.is_dir()):
         raise WrongFileError(role, "Give one file or one folder.")
-    target = target / f"{len(sizes)}.dcm" if in_folder else target
+    target = target / f"{count}.dcm" if in_folder else target
     target.parent.mkdir(parents=True, exist_ok=True)
     with target.open("wb") as file:
         shutil.copyfileobj(stream, file)
+    case.update(received=case.received | {role: (count + 1, total + size)})
 
 
 def _image(case: Case, role: str, given: Path) -> Path:

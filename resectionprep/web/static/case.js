@@ -17,6 +17,7 @@ async function showResult() {
   const result = await call("GET", "result");
   $("#result").hidden = false;
   for (const [name, html] of Object.entries(result.parts)) $(`#${name}`).innerHTML = html;
+  $("#saved").textContent = result.rated;
   viewer ??= new Viewer($("#viewer"), arrange);
   viewer.region = null;
   await viewer.load(result).catch(complain);
