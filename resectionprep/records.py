@@ -65,7 +65,7 @@ class Record:
     @contextmanager
     def _locked(self) -> Iterator[None]:
         self.path.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(self.path.with_name(f".sub-{self.label}.lock")):
+        with FileLock(self.path.with_name(f".{self.path.stem}.lock")):
             yield
 
     def fail(self, message: str) -> None:

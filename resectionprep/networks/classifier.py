@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, ClassVar
 if TYPE_CHECKING:
     import keras
 
+_MOMENTUM, _EPSILON, _SMALL_KERNEL = 0.8, 1e-3, 10
+
 
 @dataclass(frozen=True)
 class Classifier:
@@ -30,22 +32,28 @@ class Classifier:
         """The layers that have activation maps."""
         return ("conv1", "conv2", "conv3", "addition")[: 3 + self.dag]
 
-    def build(self, plain: bool = False) -> keras.Model:
-        """With `plain`, of Keras's own convolutions: the same weights and answers, more slowly."""
+    def build(self, fast: bool = False) -> keras.Model:
+        """Of Keras's own layers or, `fast` and for training only, of ones with the same weights and answers.
+
+        In the plain model, each of `layers` names a layer's raw output and, with `_out`, what it hands on.
+        """
         import keras
         from keras import layers
 
-        from resectionprep.networks.spectral import SpectralConv2D
+        from resectionprep.networks.classifier_layers import FirstBlock, FoldedConv2D, Standardise
 
-        x = image = keras.Input((*self.shape, 1))
-        blocks = []
-        for number, (filters, kernel) in enumerate(zip(self.filters, self.kernels, strict=True), 1):
-            convolution = layers.Conv2D if plain else SpectralConv2D
-            x = convolution(filters, kernel, 2 if number == 2 else 1, "same", use_bias=False)(x)
-            x = layers.ReLU(name=f"conv{number}")(layers.BatchNormalization(momentum=0.8)(x))
-            x = layers.MaxPooling2D(padding="same")(x) if number < 3 else x
-            blocks.append(x)
+        image = keras.Input((*self.shape, 1))
+        x, blocks = Standardise(name="standardise")(image), []
+        for name, filters, kernel, stride in zip(self.layers, self.filters, self.kernels, (1, 2, 1), strict=False):
+            if fast and name == "conv1":
+                x = FirstBlock(filters, kernel, _MOMENTUM, _EPSILON)(x)
+            else:
+                convolution = FoldedConv2D if fast and kernel > _SMALL_KERNEL else layers.Conv2D
+                x = convolution(filters, kernel, stride, "same", use_bias=False, name=name)(x)
+                x = layers.ReLU()(layers.BatchNormalization(momentum=_MOMENTUM, epsilon=_EPSILON)(x))
+                x = x if name == "conv3" else layers.MaxPooling2D()(x)
+            blocks.append(x := layers.Identity(name=f"{name}_out")(x))
         if self.dag:
-            skip = layers.Conv2D(self.filters[-1], 1)(layers.AveragePooling2D(4, padding="same")(blocks[0]))
-            x = layers.Add(name="addition")([x, skip])
+            skip = layers.Conv2D(self.filters[-1], 1)(layers.AveragePooling2D(4)(blocks[0]))
+            x = layers.Identity(name="addition_out")(layers.Add(name="addition")([x, skip]))
         return keras.Model(image, layers.Dense(1, kernel_initializer="zeros", name="logit")(layers.Flatten()(x)))

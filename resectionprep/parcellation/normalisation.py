@@ -27,11 +27,17 @@ def _shaded(labels: Volume) -> Volume:
     return labels.with_data(table[labels.data])
 
 
-def warp_to_template(labels: Volume, to_template: np.ndarray, cavity: Volume | None = None) -> Warp:
+def warp_to_template(
+    labels: Volume,
+    to_template: np.ndarray,
+    cavity: Volume | None = None,
+    spacing_mm: float = 2.0,
+    iterations: tuple[int, ...] = (30, 20, 8),
+) -> Warp:
     """From a scan's points to MNI152NLin2009cAsym's, given our labels and the affine. A `cavity` is masked out."""
-    grid = Grid.around(labels.points()[::50], 2.0, margin_mm=10)
+    grid = Grid.around(labels.points()[::50], spacing_mm, margin_mm=10)
     fixed = downsample(_shaded(labels), grid)
     moving = downsample(_shaded(template_labels()).moved(np.linalg.inv(to_template)), grid)
     used = fixed.with_data(~on_grid(cavity, grid).data.astype(bool)) if cavity and cavity.data.any() else None
-    fields = register_syn(fixed, moving, used, syn_metric="meansquares", grad_step=0.3, reg_iterations=(30, 20, 8))
+    fields = register_syn(fixed, moving, used, syn_metric="meansquares", grad_step=0.3, reg_iterations=iterations)
     return Warp(to_template, *fields)
