@@ -11,7 +11,7 @@ from resectionprep.networks.unet import UNet
 from resectionprep.parcellation.encoding import STRUCTURES
 from resectionprep.training import cavity
 from resectionprep.training.__main__ import STAGES, main
-from resectionprep.training.fitting import Schedule, fit
+from resectionprep.training.fitting import Schedule, Validation, fit
 from resectionprep.training.protocols import protocol
 
 
@@ -42,6 +42,28 @@ def test_a_killed_fit_goes_on_from_its_checkpoint_and_learns(tmp_path):
     assert len(drawn) == 230
     assert np.mean((logits(Network.open(tmp_path, "toy"), drawn[0]) > 0) == (drawn[0] > 0.5)) > 0.9
     assert sorted(path.name for path in tmp_path.iterdir()) == ["model.json", "toy.npz"]
+
+
+def test_the_best_epoch_is_kept_across_a_kill(tmp_path):
+    scores, weights = iter([0.2, 0.9, None, 0.5, 0.4]), []
+
+    def score(model):
+        weights.append(model.get_weights()[0])
+        if (value := next(scores)) is None:
+            raise KeyboardInterrupt
+        return value
+
+    def batches(rng):
+        while True:
+            yield (images := rng.random((4, 8, 8, 1), np.float32)), (images > 0.5).astype(np.float32)
+
+    train = partial(fit, "toy", UNet(2, 1, 1, (8, 8), 8), cavity.loss, batches, Schedule(200, 0.01), tmp_path)
+    with pytest.raises(KeyboardInterrupt):
+        train(validation=Validation(50, score))
+    train(validation=Validation(50, score))
+    network = Network.open(tmp_path, "toy")
+    assert (network.training[0]["validation_dice"], network.training[0]["kept_epoch"]) == ([0.2, 0.9, 0.5, 0.4], 2)
+    np.testing.assert_array_equal(network.build().get_weights()[0], weights[1].astype(np.float16))
 
 
 def test_the_recipe_runs_on_a_few_scans(data, tmp_path):

@@ -49,19 +49,22 @@ class EfficientUNet:
         return model
 
 
-def load_imagenet(model: keras.Model, file: Path | None) -> None:
-    """Start the encoder from Keras's `efficientnetb1_notop.h5`: this `file`, or with None a download."""
+def imagenet_weights(file: Path | None) -> list[np.ndarray]:
+    """The encoder's weights from Keras's `efficientnetb1_notop.h5`: this `file`, or with None a download."""
     import keras
 
     try:
         given = keras.applications.EfficientNetB1(include_top=False, weights=str(file) if file else "imagenet")
     except Exception as error:  # Keras reports a failed download as a bare Exception.
+        cause = str(error).partition("\n")[0]
         if file:
-            raise BadDataError(f"{file} does not hold EfficientNet-B1's weights without its top: {error}") from error
-        raise MissingInputError(f"ImageNet's weights could not be downloaded: {error}") from error
-    encoder = model.get_layer("encoder")
-    encoder.set_weights(given.get_weights())
+            raise BadDataError(f"{file} does not hold EfficientNet-B1's weights without its top: {cause}") from error
+        raise MissingInputError(f"ImageNet's weights could not be downloaded: {cause}") from error
     # Keras gives these weights one more rescaling layer, but only when it has downloaded them itself.
-    normalisation = next(layer for layer in encoder.layers if isinstance(layer, keras.layers.Normalization))
+    normalisation = next(layer for layer in given.layers if isinstance(layer, keras.layers.Normalization))
     normalisation.adapt_variance.assign(normalisation.adapt_variance * _IMAGENET_STD)
-    normalisation.finalize_state()
+    return given.get_weights()
+
+
+def start_encoder(weights: list[np.ndarray], model: keras.Model) -> None:
+    model.get_layer("encoder").set_weights(weights)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import zipfile
+import zlib
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     import keras
 
 FORMAT_VERSION = 1
+UNFINISHED = "unfinished"
 Architecture = UNet | EfficientUNet | Classifier
 _KINDS: dict[str, type[Architecture]] = {"unet": UNet, "efficientnet": EfficientUNet, "classifier": Classifier}
 _MOST_BYTES, _LARGEST_SIZE = 2**30, 1024
@@ -27,6 +29,8 @@ _MOST_BYTES, _LARGEST_SIZE = 2**30, 1024
 
 def read_manifest(folder: Path) -> dict:
     manifest = folder / "model.json"
+    if not manifest.is_file() and (folder / UNFINISHED).is_dir():
+        raise MissingInputError(f"{folder} is not finished: run the same resectionprep-train command again.")
     if not manifest.is_file():
         raise MissingInputError(f"{folder} is not a model folder: it has no model.json.")
     try:
@@ -84,12 +88,17 @@ class Network:
                 raise ValueError("some weights are not numbers")
             model = self.architecture.build()
             model.set_weights(arrays)
-        except (ValueError, KeyError, TypeError, AttributeError, zipfile.BadZipFile) as error:
-            cause = str(error).splitlines()[0]
+        except (ValueError, KeyError, TypeError, AttributeError, EOFError, zlib.error, zipfile.BadZipFile) as error:
+            cause = str(error).partition("\n")[0]
             raise BadDataError(f"{self.weights} does not hold the plain weights of its network: {cause}") from error
-        for layer in model._flatten_layers():
-            getattr(layer, "finalize_state", lambda: None)()  # A Normalization layer keeps a copy of its weights.
+        for layer in normalisations(model):
+            layer.finalize_state()
         return model
+
+
+def normalisations(model: keras.Model) -> list[keras.Layer]:
+    """The layers that compute with a copy of their weights, which `finalize_state` renews."""
+    return [layer for layer in model._flatten_layers() if hasattr(layer, "finalize_state")]
 
 
 def amend_manifest(folder: Path, **entries: Any) -> None:
