@@ -79,7 +79,7 @@ def fine_tuning(data, work):
     make(data, work / "packed-train", "train", seeds, OPERATIONS, packing)
     make(data, work / "packed-test", "test", range(200, 206), OPERATIONS, packing)
     make(data, work / "fluid-test", "test", range(300, 303), OPERATIONS)
-    train(work / "packed-train", work / "tuned", "--fine-tune")
+    train(work / "packed-train", work / "tuned", "--fine-tune", "--epochs", 30)
     rows = {}
     for kind, mode in (("packed", "paired"), ("packed", "alone"), ("fluid", "alone")):
         for model, options in (("shipped", []), ("tuned", ["--cavity-model", work / "tuned"])):

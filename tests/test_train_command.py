@@ -5,7 +5,7 @@ import keras
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import anat, put
+from conftest import MASK, anat, put
 from filelock import FileLock
 from hypothesis import given
 from hypothesis import strategies as st
@@ -32,7 +32,6 @@ from resectionprep.training.simulation.patient import simulate
 from resectionprep.training.simulation.scanner import Scanner
 from resectionprep.workflows.cavity import init_cavity_wf
 
-MASK = "label-resection_mask.nii.gz"
 SHORT = ("--epochs", 1, "--steps-per-epoch", 2)
 
 

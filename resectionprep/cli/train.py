@@ -47,7 +47,7 @@ def build_parser() -> Parser:
     add("--fine-tune", action="store_true", help="start from the shipped model; the best choice for a few dozen masks")
     add("--start-model", type=folder, metavar="DIR", help="fine-tune this model instead")
     add("--architecture", choices=[COMPACT, EFFICIENTNET], help="default: compact; efficientnet is the paper's recipe")
-    add("--epochs", type=positive, metavar="N", help="default: 30 to fine-tune, 200 from scratch, 50 for efficientnet")
+    add("--epochs", type=positive, metavar="N", help="default: 100 to fine-tune, 200 from scratch, 50 for efficientnet")
     add("--steps-per-epoch", type=positive, metavar="N", help="default: one a scan; for efficientnet, every slice")
     add("--learning-rate", type=_rate, metavar="RATE", help="default: 5e-4, 2e-3 and 1e-4, in the same order")
     add("--simulated", type=_share, metavar="SHARE", default=0.0, help="mix in simulated operations, such as 0.3")

@@ -29,4 +29,4 @@ class Method:
 def defaults(architecture: str, tuning: bool) -> dict:
     if architecture == EFFICIENTNET:
         return {"epochs": 50, "learning_rate": 1e-4, "batch_size": 16}
-    return {"epochs": 30, "learning_rate": 5e-4} if tuning else {"epochs": 200, "learning_rate": 2e-3}
+    return {"epochs": 100, "learning_rate": 5e-4} if tuning else {"epochs": 200, "learning_rate": 2e-3}
