@@ -143,7 +143,15 @@ def antspynet_files(folder, scan):
     )
 
 
-def test_antspynets_own_code_runs_from_a_folder(tmp_path):
+def test_antspynets_own_code_runs_from_a_folder(tmp_path, monkeypatch):
+    """The template is made from the scan and already lies on it, so ANTs is spared its minutes of searching."""
+    import ants
+
+    brief, register = (
+        {"aff_iterations": (1,), "aff_shrink_factors": (8,), "aff_smoothing_sigmas": (0,)},
+        ants.registration,
+    )
+    monkeypatch.setattr(ants, "registration", lambda fixed, moving, **_: register(fixed, moving, "Rigid", **brief))
     grid = Grid((40, 40, 40), from_matvec(np.eye(3) * 1.5, [10, -40, 5]))
     inside = np.linalg.norm(grid.points() - [40, -10, 35], axis=-1) < 22
     scan = Volume((1 + 0.2 * noise(grid, 8, np.random.default_rng(0))) * inside, grid.affine)

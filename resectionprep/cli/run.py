@@ -56,14 +56,14 @@ def _settings(args: argparse.Namespace) -> Settings:
     return options(Settings, args, atlases=tuple(args.atlas), templateflow_home=home)
 
 
-def _participants(args: argparse.Namespace, labels: list[str]) -> int:
+def _participants(args: argparse.Namespace, settings: Settings, labels: list[str]) -> int:
     from resectionprep.dataset import find_subject
     from resectionprep.parcellation import antspynet
     from resectionprep.plan import Planner
     from resectionprep.workflows.execution import Runner
     from resectionprep.workflows.run import exit_code, prepare, run_participants
 
-    settings, selection, runner = _settings(args), common.selection(args), Runner.of(options(Execution, args))
+    selection, runner = common.selection(args), Runner.of(options(Execution, args))
     links = {name: root for name, root in (("raw", args.bids_dir), ("preop", args.preop_bids_dir)) if root}
     planner = Planner(settings, tuple(links.values()))
     if args.antspynet_download and not args.segment_only:
@@ -78,13 +78,13 @@ def job(args: argparse.Namespace) -> int:
     limit_threads(args.nprocs)
     from resectionprep.dataset import subject_labels
 
-    labels = subject_labels(args.bids_dir, args.participant_label)
+    settings, labels = _settings(args), subject_labels(args.bids_dir, args.participant_label)
     for data_set in filter(None, (args.bids_dir, args.preop_bids_dir)):
         subject_labels(data_set, labels)
         for written in filter(None, (args.out_dir, args.work_dir)):
             require_outside(written, data_set)
     if args.analysis_level == "participant":
-        return _participants(args, labels)
+        return _participants(args, settings, labels)
     from resectionprep.cohort.group import write_group
 
     write_group(args.out_dir, labels, tuple(args.postop_session), args.include_estimated)

@@ -19,9 +19,9 @@ from resectionprep.networks.folder import Network
 LOCATOR = DATA / "locator/locator.npz"
 _LEAST_LIKENESS = 0.05
 _LEAST_COVERAGE = 0.3
-_LEAST_CONTRAST = 1.03
-# Hippocampus, amygdala, caudate and putamen: grey matter that an affine alone finds.
-_DEEP_GREY = (17, 53, 18, 54, 11, 50, 12, 51)
+_LEAST_CONTRAST = 1.0
+# Hippocampus and amygdala: grey matter that an affine alone finds. The basal ganglia are too bright on some T1ws.
+_DEEP_GREY = (17, 53, 18, 54)
 
 
 @dataclass(frozen=True, eq=False)

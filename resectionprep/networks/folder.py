@@ -7,6 +7,7 @@ import zipfile
 import zlib
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from tokenize import TokenError
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -25,6 +26,7 @@ UNFINISHED = "unfinished"
 Architecture = UNet | EfficientUNet | Classifier
 _KINDS: dict[str, type[Architecture]] = {"unet": UNet, "efficientnet": EfficientUNet, "classifier": Classifier}
 _MOST_BYTES, _LARGEST_SIZE = 2**30, 1024
+_DAMAGE = (ValueError, KeyError, TypeError, AttributeError, EOFError, TokenError, zlib.error, zipfile.BadZipFile)
 
 
 def read_manifest(folder: Path) -> dict:
@@ -88,7 +90,7 @@ class Network:
                 raise ValueError("some weights are not numbers")
             model = self.architecture.build()
             model.set_weights(arrays)
-        except (ValueError, KeyError, TypeError, AttributeError, EOFError, zlib.error, zipfile.BadZipFile) as error:
+        except _DAMAGE as error:
             cause = str(error).partition("\n")[0]
             raise BadDataError(f"{self.weights} does not hold the plain weights of its network: {cause}") from error
         for layer in normalisations(model):

@@ -1,6 +1,8 @@
 """Running graphs: in this process, one after another, or through one of Nipype's other plugins."""
 
+import getpass
 import logging
+import os
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -39,8 +41,10 @@ class Runner:
         cores = min(execution.nprocs or available_cores(), available_cores())
         memory_gb = min(execution.mem or available_memory_gb(), available_memory_gb())
         plugin, arguments = _read_plugin(execution.use_plugin) if execution.use_plugin else ("Linear", {})
-        if plugin not in _ON_THIS_MACHINE and not execution.work_dir:
-            raise UsageError(f"The {plugin} plugin needs -w, a work folder that every node of the cluster sees.")
+        if plugin not in _ON_THIS_MACHINE:
+            if not execution.work_dir:
+                raise UsageError(f"The {plugin} plugin needs -w, a work folder that every node of the cluster sees.")
+            os.environ.setdefault("LOGNAME", getpass.getuser())  # Nipype's batch plugins name their jobs after it.
         if plugin == "MultiProc":
             arguments = {"n_procs": max(min(cores, int(memory_gb / 2)), 1), "memory_gb": memory_gb} | arguments
         limit_threads(cores if plugin == "Linear" else 1)
