@@ -1,7 +1,8 @@
 """The baseline for speed, after Arnold et al. (2022): paper_recipe.py POSTOP PREOP CAVITY
 
 Three EfficientNet-B1 U-Nets see every slice at 256×256, and ANTsPy's default SyN runs with the cavity masked. Random
-weights take as long as trained ones but find nothing, so the true cavity is given. It has no parcellation and no report.
+weights take as long as trained ones but find nothing, so the true cavity is given.
+There is no parcellation and no report.
 """
 
 import sys

@@ -53,6 +53,13 @@ def test_jobs_share_folders_and_a_killed_one_finishes_when_run_again(demo, tmp_p
     assert aligned.stat().st_mtime_ns == before
 
 
+def test_multiproc_runs_the_graph_in_workers(demo, tmp_path):
+    (tmp_path / "local.yml").write_text("plugin: MultiProc")
+    done = run("resectionprep", demo / "bids", "out", "participant", *QUICK, "--use-plugin", "local.yml", cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert_finished(tmp_path / "out", "demo", demo)
+
+
 PUBLISH_AND_DIE = """
 import os, sys
 from pathlib import Path

@@ -14,6 +14,7 @@ from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from resectionprep.data import DATA
+from resectionprep.errors import BadDataError
 from resectionprep.imaging.conform import Source, conform
 from resectionprep.imaging.masks import dice, grown, on_grid
 from resectionprep.imaging.preparation import prepare
@@ -22,6 +23,7 @@ from resectionprep.imaging.template import shipped_template
 from resectionprep.imaging.volume import Grid, Volume
 from resectionprep.networks.folder import Network, save_network
 from resectionprep.remnants.table import read_table
+from resectionprep.spaces import reference
 
 STILL = np.eye(4)
 
@@ -242,3 +244,16 @@ def test_a_rerun_never_reuses_what_has_changed(demo, tmp_path, caplog):
     mask.save(anat(out, "demo", "postop", MASK))
     assert job(bids, out, "--segment-only") == 64
     assert "has been edited, and this run would overwrite it" in caplog.text
+
+
+def test_real_cavities_are_found_on_their_side(data, tmp_path):
+    assert job(data / "test/real_cavities", tmp_path, "--segment-only") == 0
+    assert [facts(tmp_path, name)["Side"] for name in ("btp06", "remind022")] == ["right", "right"]
+    assert nib.load(anat(tmp_path, "btp06", "postop", MASK)).dataobj[178, 115, 7]
+
+
+def test_a_reference_that_is_no_brain_is_refused(demo):
+    found, noise = prepare(scans(demo)["preop"]), np.random.default_rng(0).random((50, 60, 50), np.float32)
+    image = Volume(noise, from_matvec(np.eye(3) * 4, [-100, -130, -90]))
+    with pytest.raises(BadDataError, match="noise could not be registered"):
+        reference.register(found.image, found.to_template, image, "noise")

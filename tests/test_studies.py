@@ -18,6 +18,8 @@ from nilearn.datasets import load_mni152_template
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
+from resectionprep import qc
+from resectionprep.cavity.expectation import Expectation, expectation_measures
 from resectionprep.cli import boutiques
 from resectionprep.imaging.conform import Source
 from resectionprep.imaging.masks import dice, grown, on_grid
@@ -215,6 +217,9 @@ def test_the_surgery_table_flags_a_cavity_found_elsewhere(study):
     levels = [{f["Check"]: f["Level"] for f in facts(study / "out", s)["QC"]["Findings"]} for s in ("01", "02")]
     assert (levels[0]["stated_side"], levels[0]["stated_lobe"], levels[1]["stated_lobe"]) == ("pass", "pass", "warn")
     assert "stated_side" not in levels[1]
+    cavity, identity = Volume(np.ones((4, 4, 4), bool), np.eye(4) + 30 * np.eye(4, k=3)), np.eye(4)
+    (finding,) = qc.findings(expectation_measures(cavity, identity, Expectation(sides=("left",))))
+    assert finding["Level"] == "fail"
 
 
 @pytest.mark.parametrize(
