@@ -5,10 +5,11 @@ from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
+from scipy.special import logit
 
 from resectionprep.cavity.encoding import VIEWS
 from resectionprep.imaging.template import FINE, Template
-from resectionprep.networks.folder import Network
+from resectionprep.networks.folder import Network, save_network
 from resectionprep.parcellation.builtin import parcellate
 from resectionprep.training import cavity, corpus, locator, parcellator
 from resectionprep.training.fitting import Schedule, fit
@@ -71,28 +72,26 @@ class Recipe:
         labels.save(self.out / "template/dseg.nii.gz")
 
     def finder(self) -> None:
-        batches = partial(cavity.finder_batches, self._people)
-        fit("finder", cavity.FINDER, cavity.loss, batches, self._schedule(8000), self.out / "cavity")
+        batches, first = partial(cavity.finder_batches, self._people), self.work / "finder"
+        fit("finder", cavity.FINDER, cavity.loss, batches, self._schedule(8000), first)
+        again = self._schedule(2600, 1e-3, 0.8, seed=1)
+        fit("finder", Network.open(first, "finder"), cavity.loss, batches, again, self.out / "cavity")
 
     def outliners(self) -> None:
         """One network learns all three views, which triples what each has seen; then each view gets its own copy."""
-        folder, shared = self.out / "cavity", self.work / "outliner"
+        folder, first, shared, tuned = self.out / "cavity", *(self.work / name for name in ("2d", "shared", "views"))
         batches = partial(cavity.outliner_batches, self._people, Network.open(folder, "finder"))
-        fit(
-            "outliner",
-            cavity.OUTLINER,
-            cavity.loss,
-            partial(batches, tuple(VIEWS)),
-            self._schedule(10000),
-            shared,
-        )
-        for seed, view in enumerate(VIEWS, 1):
-            schedule = self._schedule(300, rate=2e-4, decay=1, seed=seed)
-            fit(
-                view,
-                Network.open(shared, "outliner"),
-                cavity.loss,
-                partial(batches, (view,)),
-                schedule,
-                folder,
-            )
+        every, again = partial(batches, tuple(VIEWS)), self._schedule(3600, 1e-3, 0.8, seed=4)
+        fit("outliner", cavity.OUTLINER, cavity.loss, every, self._schedule(10000), first)
+        fit("outliner", Network.open(first, "outliner"), cavity.loss, every, again, shared)
+        for seed, view in enumerate(VIEWS, 5):
+            schedule = self._schedule(150, 2e-4, 1, seed)
+            fit(view, Network.open(shared, "outliner"), cavity.loss, partial(batches, (view,)), schedule, tuned)
+            lean_to_cavity(Network.open(tuned, view), folder)
+
+
+def lean_to_cavity(outliner: Network, folder: Path) -> None:
+    """Save an outliner that says cavity from a probability of 0.4. At 0.5 it draws held-out cavities too small."""
+    model = outliner.build()
+    model.layers[-1].bias.assign_add([-logit(0.4)])
+    save_network(folder, outliner.weights.stem, outliner.architecture, model, outliner.training)
