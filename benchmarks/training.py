@@ -75,11 +75,10 @@ def score(bids, scores, *options):
 
 
 def fine_tuning(data, work):
-    seeds = [*range(100, 106), 110, 107, 108, 109]  # 106 draws a scanner with too little contrast to pass for a T1w.
-    make(data, work / "packed-train", "train", seeds, OPERATIONS, packing)
+    make(data, work / "packed-train", "train", range(100, 110), OPERATIONS, packing)
     make(data, work / "packed-test", "test", range(200, 206), OPERATIONS, packing)
     make(data, work / "fluid-test", "test", range(300, 303), OPERATIONS)
-    train(work / "packed-train", work / "tuned", "--fine-tune", "--epochs", 30)
+    train(work / "packed-train", work / "tuned", "--fine-tune", "--epochs", 30, "--trust-masks")
     rows = {}
     for kind, mode in (("packed", "paired"), ("packed", "alone"), ("fluid", "alone")):
         for model, options in (("shipped", []), ("tuned", ["--cavity-model", work / "tuned"])):
