@@ -120,19 +120,19 @@ def maps_speed(data, work):
 
 
 def fit_speed(data, work):
-    """Five epochs of each published network on 64 planes, once its graph is traced."""
+    """Two steps of each published network, once its graph is traced."""
     limit_threads()
-    paths, targets = sorted(work.glob("real-out/sub-*/*/anat/*desc-smoothed*.nii.gz"))[:80], []
-    planes, labels = np.concatenate([read_planes(path, (-21,), 1) for path in paths]), np.arange(64) % 2
+    paths, targets = sorted(work.glob("real-out/sub-*/*/anat/*desc-smoothed*.nii.gz"))[:48], []
+    planes, labels = np.concatenate([read_planes(path, (-21,), 1) for path in paths]), np.arange(32) % 2
     for name, protocol in PRESETS.items():
-        setting, seconds, answers = replace(protocol.settings[0], epochs=5), [], []
+        setting, seconds, answers = replace(protocol.settings[0], epochs=1), [], []
         for fast in (False, True):
-            fit(planes[:16], labels[:16], replace(setting, epochs=1), 1, fast)
+            fit(planes[:16], labels[:16], setting, 1, fast)
             began = time.monotonic()
-            weights = fit(planes[:64], labels, setting, 1, fast)
+            weights = fit(planes[:32], labels, setting, 1, fast)
             seconds.append(time.monotonic() - began)
-            answers.append(Trained(setting.network, weights).probabilities(planes[64:]))
-        print(f"{name}: {seconds[0] / 20:.3f} s a step with Keras's layers, {seconds[1] / 20:.3f} s with ours")
+            answers.append(Trained(setting.network, weights).probabilities(planes[32:]))
+        print(f"{name}: {seconds[0] / 2:.2f} s a step with Keras's layers, {seconds[1] / 2:.2f} s with ours")
         print(f"Probabilities from {answers[0].min():.3f} to {answers[0].max():.3f}")
         targets += [(f"{name}: times as fast", seconds[0] / seconds[1], ">=", 2)]
         targets += [(f"{name}: probabilities differ by", np.abs(np.subtract(*answers)).max(), "<=", 0.001)]

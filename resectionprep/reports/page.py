@@ -16,7 +16,7 @@ _templates = jinja2.Environment(
 _templates.filters["number"] = number
 
 
-def render(template: str, script: str = "", **values: object) -> str:
+def render(template: str, script: str = "", /, **values: object) -> str:
     """`script` is the only one that the page's policy lets run."""
     allowed = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     common = {"version": __version__, "disclaimer": DISCLAIMER, "script": script, "script_hash": allowed}

@@ -82,7 +82,7 @@ class ConvolutionMuon(keras.optimizers.Muon):
 
 @lru_cache(maxsize=2)
 def _trainer(
-    architecture: Architecture, loss: Loss, kind: type[Schedule], bfloat16: bool, *_fixed: bytes
+    architecture: Architecture, loss: Loss, optimizer: Callable[[], keras.Optimizer], bfloat16: bool, *_fixed: bytes
 ) -> keras.Model:
     """Tracing a training step takes up to half a minute, so networks of one shape take turns in one model.
 
@@ -90,7 +90,7 @@ def _trainer(
     """
     with precision(bfloat16):
         model = architecture.build()
-    model.compile(kind.optimizer(), loss, jit_compile=False)
+    model.compile(optimizer(), loss, jit_compile=False)
     model.optimizer.build(model.trainable_variables)
     return model
 
@@ -149,7 +149,7 @@ def fit(
     if initialise:
         initialise(fresh)
     fixed = (array.tobytes() for layer in normalisations(fresh) for array in layer.get_weights())
-    model = _trainer(architecture, loss, type(schedule), schedule.bfloat16, *fixed)
+    model = _trainer(architecture, loss, schedule.optimizer, schedule.bfloat16, *fixed)
     _assign(model, [*fresh.variables, *(ops.zeros(part.shape, part.dtype) for part in model.optimizer.variables)])
 
     progress = _Progress(model, folder / f"{name}.checkpoint.npz")
