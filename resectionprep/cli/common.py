@@ -97,6 +97,17 @@ def options(kind: type[Options], args: argparse.Namespace, **others: object) -> 
     return kind(**{name: value for name, value in vars(args).items() if name in names} | others)
 
 
+def data_sets(args: argparse.Namespace) -> tuple[dict[str, Path], list[str]]:
+    """The input data sets, by their names in BIDS URIs, and the chosen subjects, whom each must hold."""
+    from resectionprep.dataset import subject_labels
+
+    labels = subject_labels(args.bids_dir, args.participant_label)
+    if not args.preop_bids_dir:
+        return {"raw": args.bids_dir}, labels
+    subject_labels(args.preop_bids_dir, labels)
+    return {"raw": args.bids_dir, "preop": args.preop_bids_dir}, labels
+
+
 def selection(args: argparse.Namespace) -> Any:
     """The `dataset.Selection` of `add_scans`' options."""
     from resectionprep.dataset import Selection, read_filters

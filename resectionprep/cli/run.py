@@ -1,6 +1,7 @@
 """Find the resection cavity on post-operative T1w scans, and report what is left of each brain region."""
 
 import argparse
+from pathlib import Path
 
 from resectionprep.cli import common
 from resectionprep.cli.common import MANY, Parser, execute, file, folder, options
@@ -56,7 +57,7 @@ def _settings(args: argparse.Namespace) -> Settings:
     return options(Settings, args, atlases=tuple(args.atlas), templateflow_home=home)
 
 
-def _participants(args: argparse.Namespace, settings: Settings, labels: list[str]) -> int:
+def _participants(args: argparse.Namespace, settings: Settings, links: dict[str, Path], labels: list[str]) -> int:
     from resectionprep.dataset import find_subject
     from resectionprep.parcellation import antspynet
     from resectionprep.plan import Planner
@@ -64,7 +65,6 @@ def _participants(args: argparse.Namespace, settings: Settings, labels: list[str
     from resectionprep.workflows.run import exit_code, prepare, run_participants
 
     selection, runner = common.selection(args), Runner.of(options(Execution, args))
-    links = {name: root for name, root in (("raw", args.bids_dir), ("preop", args.preop_bids_dir)) if root}
     planner = Planner(settings, tuple(links.values()))
     if args.antspynet_download and not args.segment_only:
         antspynet.download(args.antspynet_dir)
@@ -76,15 +76,12 @@ def _participants(args: argparse.Namespace, settings: Settings, labels: list[str
 
 def job(args: argparse.Namespace) -> int:
     limit_threads(args.nprocs)
-    from resectionprep.dataset import subject_labels
-
-    settings, labels = _settings(args), subject_labels(args.bids_dir, args.participant_label)
-    for data_set in filter(None, (args.bids_dir, args.preop_bids_dir)):
-        subject_labels(data_set, labels)
+    settings, (links, labels) = _settings(args), common.data_sets(args)
+    for data_set in links.values():
         for written in filter(None, (args.out_dir, args.work_dir)):
             require_outside(written, data_set)
     if args.analysis_level == "participant":
-        return _participants(args, settings, labels)
+        return _participants(args, settings, links, labels)
     from resectionprep.cohort.group import write_group
 
     write_group(args.out_dir, labels, tuple(args.postop_session), args.include_estimated)

@@ -100,12 +100,7 @@ def _check_folders(args: argparse.Namespace, inputs: list[Path]) -> None:
 
 def _job(args: argparse.Namespace) -> int:
     limit_threads(args.nprocs)
-    from resectionprep.dataset import subject_labels
-
-    links = {name: root for name, root in (("raw", args.bids_dir), ("preop", args.preop_bids_dir)) if root}
-    labels = subject_labels(args.bids_dir, args.participant_label)
-    if args.preop_bids_dir:
-        subject_labels(args.preop_bids_dir, labels)
+    links, labels = common.data_sets(args)
     _check_folders(args, [*links.values(), args.masks])
     method, held_out = _method(args), tuple(label.removeprefix("sub-") for label in args.held_out)
 

@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -29,7 +30,7 @@ class Session:
     def name(self) -> str:
         return f"sub-{self.subject}_ses-{self.postop.session}"
 
-    @property
+    @cached_property
     def content(self) -> list[str]:
         """What it is known by, wherever its files lie."""
         return [self.name, digest(self.mask), *(digest(scan.path) for scan in (self.postop, self.preop) if scan)]
@@ -51,7 +52,9 @@ def _of_subject(bids_dir: Path, masks: Path, label: str, selection: Selection, f
             faults.append(f"sub-{label}: {mask} has no post-op scan. Is {name} missing from --postop-session?")
     for name in scans:
         log.warning("sub-%s ses-%s has no mask, and is left out", label, name)
-    return [session for session in sessions if session.content]
+    for session in sessions:
+        _ = session.content  # Read now, so that a file that cannot be read is listed among the faults.
+    return sessions
 
 
 def find_sessions(
