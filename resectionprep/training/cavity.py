@@ -2,11 +2,14 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from functools import cache, partial
+from itertools import cycle, repeat
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 from keras import ops
+from scipy import ndimage
 from scipy.special import expit
 
 from resectionprep.cavity import encoding
@@ -27,45 +30,63 @@ FINDER = UNet(3, encoding.FINDER_INPUTS, 1, widths=(16, 32, 48, 64), head_width=
 OUTLINER = UNet(2, encoding.OUTLINER_INPUTS, 1, widths=(32, 48, 64, 96), head_width=32)
 
 _WITHOUT_PREOP = 0.5
-_FINDER_PATCHES, _FINDER_SIDE = 3, 40
+_FINDER_BATCHES = ((3, 40), (6, 32))  # Patches and their side, in turn: the small ones show twice as many sites.
 _OUTLINER_SLICES, _OUTLINER_SIDE = 16, 64
 _SLAB = (FINE.shape[0], 80, 80)
-_FIRST_CASES = 8
 
 Case = TypeVar("Case")
 
 
 class Example(NamedTuple):
-    """Aligned scans on one grid in template space, and the share of each voxel that is cavity."""
+    """Aligned scans on one grid in template space, and the share of each voxel that is cavity.
+
+    `earlier` is the same share on the pre-op scan, where that is known.
+    """
 
     postop: Volume
     preop: Volume | None
     cavity: Volume
+    earlier: Volume | None = None
+
+    def halved(self) -> "Example":
+        """In half the memory."""
+        return Example(*(part and part.with_data(part.data.astype(np.float16)) for part in self))  # type: ignore[arg-type]
+
+
+@dataclass(frozen=True)
+class Pool:
+    """Batches are cut from the `kept` latest cases, since simulating one costs more than a step does.
+
+    A network leans to the habits of the last patients that it saw, so a long schedule wants hundreds.
+    """
+
+    first: int
+    kept: int
+
+    def states(self, make: Callable[[], Case], every: int) -> Iterator[deque[Case]]:
+        """The pool at each step. It starts with the `first` few cases, and gets a new one `every` so many steps."""
+        cases = deque((make() for _ in range(self.first)), maxlen=self.kept)
+        while True:
+            cases.append(make())
+            yield from repeat(cases, every)
 
 
 @cache
-def _head(person: Person) -> Head:
-    return Head.of(Volume.load(person.path("T1w")), Volume.load(person.path("model_dseg")))
+def _head(person: Person, spacing_mm: float = 1) -> Head:
+    """Without the detail that `spacing_mm` cannot hold, which the pipeline averages away too."""
+    head = Head.of(Volume.load(person.path("T1w")), Volume.load(person.path("model_dseg")))
+    return replace(head, image=head.image.smoothed(head.image.grid.blur_for(0.8 * spacing_mm)))
 
 
-def _heads(people: list[Person], fine_share: float, rng: np.random.Generator) -> Iterator[Head]:
+def _heads(people: list[Person], fine_share: float, spacing_mm: float, rng: np.random.Generator) -> Iterator[Head]:
     """Random training heads, mirrored or not; `fine_share` of them are 1 mm scans."""
     usable = [person for person in people if not (person.held_out or person.drawn or person.is_template)]
     fine = np.array([person.fine for person in usable])
     odds = np.array([3.0 if person.skull else 1.0 for person in usable])
     odds *= np.where(fine, fine_share / odds[fine].sum(), (1 - fine_share) / max(odds[~fine].sum(), 1))
     while True:
-        head = _head(usable[rng.choice(len(usable), p=odds / odds.sum())])
+        head = _head(usable[rng.choice(len(usable), p=odds / odds.sum())], spacing_mm)
         yield head.mirrored() if rng.random() < 0.5 else head
-
-
-def _recent(make: Callable[[], Case], every: int, first: int) -> Iterator[deque[Case]]:
-    """A pool of the latest cases, with a new one every few steps: simulating costs more than a step does."""
-    pool = deque((make() for _ in range(first)), maxlen=48)
-    while True:
-        pool.append(make())
-        for _ in range(every):
-            yield pool
 
 
 def _window(centre: np.ndarray, sides: tuple[int, ...], shape: tuple[int, ...]) -> Box:
@@ -79,11 +100,12 @@ def slab_around(centre_mm: np.ndarray, rng: np.random.Generator) -> Grid:
 
 
 def simulated_head(heads: Iterator[Head], rng: np.random.Generator, grid: Grid = COARSE) -> Example:
-    """A whole head, which at times is intact."""
-    head = next(heads)
-    operation = "intact" if rng.random() < 0.12 else draw_operation(rng)
-    patient = simulate(head, plan(head, operation, rng), grid, rng)
-    return Example(patient.postop, patient.preop, patient.cavity)
+    """A whole head, which at times is intact. Small sites are the hard ones to find, so it may have a few more."""
+    head, operations = next(heads), []
+    if rng.random() > 0.1:
+        operations = [draw_operation(rng), *rng.choice(["small_lesionectomy", "ablation"], rng.poisson(0.9))]
+    patient = simulate(head, [site for operation in operations for site in plan(head, operation, rng)], grid, rng)
+    return Example(patient.postop, patient.preop, patient.cavity, patient.earlier)
 
 
 def simulated_slab(heads: Iterator[Head], rng: np.random.Generator) -> Example:
@@ -94,79 +116,104 @@ def simulated_slab(heads: Iterator[Head], rng: np.random.Generator) -> Example:
     return Example(patient.postop, patient.preop, patient.cavity)
 
 
-def finder_batches(people: list[Person], rng: np.random.Generator) -> Iterator[Batch]:
-    return finder_patches(partial(simulated_head, _heads(people, 0.45, rng), rng), rng)
+def finder_batches(people: list[Person], pool: Pool, rng: np.random.Generator) -> Iterator[Batch]:
+    return finder_patches(partial(simulated_head, _heads(people, 0.45, 2, rng), rng), pool, rng)
 
 
-def outliner_batches(
-    people: list[Person], finder: Network, views: tuple[str, ...], rng: np.random.Generator
-) -> Iterator[Batch]:
-    return outliner_slices(partial(simulated_slab, _heads(people, 0.75, rng), rng), finder, views, rng)
+def outliner_batches(people: list[Person], finder: Network, pool: Pool, rng: np.random.Generator) -> Iterator[Batch]:
+    """Of all three views."""
+    draw = partial(simulated_slab, _heads(people, 0.8, 1, rng), rng)
+    return outliner_slices(draw, finder, tuple(encoding.VIEWS), pool, rng)
 
 
-def finder_patches(draw: Callable[[], Example], rng: np.random.Generator, first: int = _FIRST_CASES) -> Iterator[Batch]:
-    """Batches from examples on `COARSE`. The `first` few are drawn before any batch."""
+def _decoy(patient: Example, brain: np.ndarray) -> np.ndarray | None:
+    """Where the brain has darkened most between the scans, away from any cavity."""
+    if patient.preop is None:
+        return None
+    seen = brain & (patient.postop.data > 0) & (ndimage.maximum_filter(patient.cavity.data, 9) < 0.1)
+    darkened = ndimage.uniform_filter((patient.preop.data - patient.postop.data) * seen, 5)
+    return np.array(np.unravel_index(darkened.argmax(), darkened.shape))
+
+
+def finder_patches(draw: Callable[[], Example], pool: Pool, rng: np.random.Generator) -> Iterator[Batch]:
+    """Batches from examples on `COARSE`."""
     context = encoding.finder_context(COARSE)
     brain = np.argwhere(context > 0.1)
 
-    def make() -> tuple[Example, list[np.ndarray]]:
+    def make() -> tuple[Example, list[np.ndarray], np.ndarray | None]:
         patient = draw()
         cavity = patient.cavity.with_data(patient.cavity.data > 0.5)
-        return patient, [np.argwhere(site.data) for site in sites(cavity, 6, cropped=False)]
+        holes = [np.argwhere(site.data).astype(np.int16) for site in sites(cavity, 6, cropped=False)]
+        return patient.halved(), holes, _decoy(patient, context > 0.1)
 
-    for pool in _recent(make, 3, first):
-        inputs, targets = [], []
-        for patch in range(_FINDER_PATCHES):
-            patient, holes = pool[rng.integers(len(pool))]
-            # A small second site is drawn as often as a large first one.
-            centre = rng.choice(holes[rng.integers(len(holes))] if patch and holes else brain) + rng.uniform(-14, 14, 3)
-            across, *others = _window(centre, (_FINDER_SIDE,) * 3, COARSE.shape)
-            slab = (slice(None, None, rng.choice([-1, 1])), *others)
-            preop = None if rng.random() < _WITHOUT_PREOP or patient.preop is None else patient.preop.data[slab]
-            inputs.append(encoding.finder_input(patient.postop.data[slab], preop, context[slab])[across])
-            targets.append(patient.cavity.data[slab][across])
-        yield np.stack(inputs), np.stack(targets)[..., None]
+    def patch(patient: Example, holes: list[np.ndarray], decoy: np.ndarray | None, side: int) -> Batch:
+        scan, preop, target, centre = patient.postop, patient.preop, patient.cavity, rng.choice(brain)
+        kind = rng.choice(["site", "before", "decoy", "anywhere"], p=(0.58, 0.12, 0.08, 0.22))
+        if kind in ("site", "before") and holes:  # A small second site is drawn as often as a large first one.
+            centre = rng.choice(holes[rng.integers(len(holes))])
+        if kind == "decoy" and decoy is not None:
+            centre = decoy
+        if kind == "before" and preop and patient.earlier:  # The pipeline searches the pre-op scan too, lesion and all.
+            scan, preop, target = preop, None, patient.earlier
+        across, *others = _window(centre + rng.uniform(-0.35, 0.35, 3) * side, (side,) * 3, COARSE.shape)
+        slab = (slice(None, None, rng.choice([-1, 1])), *others)
+        before = None if preop is None or rng.random() < _WITHOUT_PREOP else preop.data[slab].astype(np.float32)
+        channels = encoding.finder_input(scan.data[slab].astype(np.float32), before, context[slab])
+        return channels[across], target.data[slab][across]
+
+    for cases, (count, side) in zip(pool.states(make, 4), cycle(_FINDER_BATCHES)):
+        yield _stacked([patch(*cases[rng.integers(len(cases))], side) for _ in range(count)])
 
 
 def outliner_slices(
-    draw: Callable[[], Example], finder: Network, views: tuple[str, ...], rng: np.random.Generator,
-    first: int = _FIRST_CASES,
-) -> Iterator[Batch]:  # fmt: skip
+    draw: Callable[[], Example], finder: Network, views: tuple[str, ...], pool: Pool, rng: np.random.Generator
+) -> Iterator[Batch]:
     """Batches from examples on grids from `slab_around`."""
 
-    def make() -> tuple[Example, list[tuple[np.ndarray | None, np.ndarray, np.ndarray]]]:
+    def make() -> tuple[Example, list[tuple[np.ndarray, np.ndarray]]]:
+        """A patient, and the finder's answer with the places worth a look: without the pre-op scan, then with it."""
         patient = draw()
         grid, coarse = patient.postop.grid, patient.postop.grid.coarser(2)
         postop, context = block_mean(patient.postop.data), encoding.finder_context(coarse)
-        preops = [None] if patient.preop is None else [patient.preop.data, None]
-        both = [encoding.finder_input(postop, None if p is None else block_mean(p), context) for p in preops]
+        preops = [None] if patient.preop is None else [None, block_mean(patient.preop.data)]
         ways = []
-        for preop, found in zip(preops, expit(logits(finder, np.stack(both))), strict=True):
+        for found in expit(logits(finder, np.stack([encoding.finder_input(postop, p, context) for p in preops]))):
             found = resample(Volume(found[..., 0], coarse.affine), grid).data
-            places = np.argwhere((found > 0.3) | (patient.cavity.data > 0.5))
-            ways.append((preop, found, places if len(places) else np.array([_SLAB]) // 2))
-        return patient, ways
+            places = np.argwhere((found > 0.3) | (patient.cavity.data > 0.5)).astype(np.int16)
+            ways.append((found.astype(np.float16), places if len(places) else np.array([_SLAB]) // 2))
+        return patient.halved(), ways
 
-    for pool in _recent(make, 14, first):
-        inputs, targets = [], []
-        for _ in range(_OUTLINER_SLICES):
-            patient, ways = pool[rng.integers(len(pool))]
-            preop, found, places = ways[-1 if rng.random() < _WITHOUT_PREOP else 0]
-            view = str(rng.choice(views))
-            axis = encoding.VIEWS[view]
-            centre = rng.choice(places) + rng.normal(0, np.where(np.arange(3) == axis, 3, 9))
-            box = _window(centre, tuple(9 if a == axis else _OUTLINER_SIDE for a in range(3)), _SLAB)
-            step = rng.choice([-1, 1])
-            postop, hint, cavity = (image[box][::step] for image in (patient.postop.data, found, patient.cavity.data))
-            before = None if preop is None else preop[box][::step]
-            inputs.append(encoding.outliner_input(postop, before, hint, view, np.array([4]))[0])
-            targets.append(cavity.take(4, axis=axis))
-        yield np.stack(inputs), np.stack(targets)[..., None]
+    def one(patient: Example, ways: list[tuple[np.ndarray, np.ndarray]]) -> Batch:
+        preop = None if rng.random() < _WITHOUT_PREOP else patient.preop
+        (found, places), view = ways[preop is not None], str(rng.choice(views))
+        axis = encoding.VIEWS[view]
+        centre = rng.choice(places) + rng.normal(0, np.where(np.arange(3) == axis, 3, 9))
+        box = _window(centre, tuple(9 if a == axis else _OUTLINER_SIDE for a in range(3)), _SLAB)
+        step = rng.choice([-1, 1])
+
+        def cut(image: np.ndarray) -> np.ndarray:
+            return image[box][::step].astype(np.float32)
+
+        before = None if preop is None else cut(preop.data)
+        channels = encoding.outliner_input(cut(patient.postop.data), before, cut(found), view, np.array([4]))
+        return channels[0], cut(patient.cavity.data).take(4, axis=axis)
+
+    for cases in pool.states(make, 16):
+        yield _stacked([one(*cases[rng.integers(len(cases))]) for _ in range(_OUTLINER_SLICES)])
+
+
+def _stacked(pairs: list[Batch]) -> Batch:
+    inputs, targets = zip(*pairs, strict=True)
+    return np.stack(inputs), np.stack(targets, dtype=np.float32)[..., None]
 
 
 def loss(target: Tensor, output: Tensor) -> Tensor:
-    """Cross-entropy, and a Dice term for each example so that a small cavity counts as much as a large one."""
+    """Cross-entropy, and a Dice term for each example so that a small cavity counts as much as a large one.
+
+    A slice that only grazes a cavity is no small cavity, so slices get more slack than patches of the finder.
+    """
     space, probability = tuple(range(1, len(output.shape))), ops.sigmoid(output)
     overlap, sizes = ops.sum(probability * target, space), ops.sum(probability**2 + target**2, space)
     entropy = ops.mean(ops.binary_crossentropy(target, output, from_logits=True))
-    return 4 * entropy + 1 - ops.mean((2 * overlap + 20) / (sizes + 20))
+    slack = 20 if len(output.shape) == 5 else 150
+    return 4 * entropy + 1 - ops.mean((2 * overlap + slack) / (sizes + slack))

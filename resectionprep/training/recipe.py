@@ -1,15 +1,17 @@
 """The steps that made the shipped template and models."""
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
-from scipy.special import logit
 
 from resectionprep.cavity.encoding import VIEWS
 from resectionprep.imaging.template import FINE, Template
 from resectionprep.networks.folder import Network, save_network
+from resectionprep.networks.unet import UNet
 from resectionprep.parcellation.builtin import parcellate
 from resectionprep.training import cavity, corpus, locator, parcellator
 from resectionprep.training.fitting import Schedule, fit
@@ -71,27 +73,28 @@ class Recipe:
         labels = parcellate(icbm.image, np.eye(4), FINE, Network.open(folder, "parcellator")).labels
         labels.save(self.out / "template/dseg.nii.gz")
 
+    def _in_rounds(self, name: str, start: UNet | Network, batches: Callable, *rounds: Schedule) -> Network:
+        """Each round raises the rate again, and leaves its network in a work folder of its own."""
+        pool = cavity.Pool(first=math.ceil(60 * min(self.length, 1)), kept=400)
+        for number, schedule in enumerate(rounds, 1):
+            fit(name, start, cavity.loss, partial(batches, pool), schedule, self.work / f"{name}-{number}")
+            start = trained = Network.open(self.work / f"{name}-{number}", name)
+        return trained
+
+    def _ship(self, network: Network, *names: str) -> None:
+        for name in names:
+            save_network(self.out / "cavity", name, network.architecture, network.build(), network.training)
+
     def finder(self) -> None:
-        batches, first = partial(cavity.finder_batches, self._people), self.work / "finder"
-        fit("finder", cavity.FINDER, cavity.loss, batches, self._schedule(8000), first)
-        again = self._schedule(2600, 1e-3, 0.8, seed=1)
-        fit("finder", Network.open(first, "finder"), cavity.loss, batches, again, self.out / "cavity")
+        rounds = self._schedule(8000), self._schedule(2600, 1e-3, 0.8, 1), self._schedule(9000, 1.2e-3, 0.9, 2)
+        batches = partial(cavity.finder_batches, self._people)
+        self._ship(self._in_rounds("finder", cavity.FINDER, batches, *rounds), "finder")
 
     def outliners(self) -> None:
-        """One network learns all three views, which triples what each has seen; then each view gets its own copy."""
-        folder, first, shared, tuned = self.out / "cavity", *(self.work / name for name in ("2d", "shared", "views"))
-        batches = partial(cavity.outliner_batches, self._people, Network.open(folder, "finder"))
-        every, again = partial(batches, tuple(VIEWS)), self._schedule(3600, 1e-3, 0.8, seed=4)
-        fit("outliner", cavity.OUTLINER, cavity.loss, every, self._schedule(10000), first)
-        fit("outliner", Network.open(first, "outliner"), cavity.loss, every, again, shared)
-        for seed, view in enumerate(VIEWS, 5):
-            schedule = self._schedule(150, 2e-4, 1, seed)
-            fit(view, Network.open(shared, "outliner"), cavity.loss, partial(batches, (view,)), schedule, tuned)
-            lean_to_cavity(Network.open(tuned, view), folder)
+        """One network learns all three views, which triples what each has seen.
 
-
-def lean_to_cavity(outliner: Network, folder: Path) -> None:
-    """Save an outliner that says cavity from a probability of 0.4. At 0.5 it draws held-out cavities too small."""
-    model = outliner.build()
-    model.layers[-1].bias.assign_add([-logit(0.4)])
-    save_network(folder, outliner.weights.stem, outliner.architecture, model, outliner.training)
+        It is taught with the finder of the round before the last, whose mistakes it learns to mend.
+        """
+        rounds = self._schedule(10000), self._schedule(3600, 1e-3, 0.8, 4), self._schedule(17000, 1.2e-3, 0.9, 5)
+        batches = partial(cavity.outliner_batches, self._people, Network.open(self.work / "finder-2", "finder"))
+        self._ship(self._in_rounds("outliner", cavity.OUTLINER, batches, *rounds), *VIEWS)

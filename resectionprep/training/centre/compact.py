@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 
 NETWORKS = ("finder", *encoding.VIEWS)
 _LEAST_PAIRED = 0.2
-_FIRST_CASES = 8
+_FIRST_CASES, _KEPT_CASES = 8, 96
 
 
 def _in_turn(cases: list[Case], rng: np.random.Generator) -> Iterator[Case]:
@@ -81,11 +81,11 @@ def _batches(
 
         return draw
 
-    first = min(len(cases), _FIRST_CASES)
+    pool = cavity.Pool(min(len(cases), _FIRST_CASES), _KEPT_CASES)
     if name == "finder":
-        return cavity.finder_patches(mixed(_real_head, cavity.simulated_head, cases), rng, first)
+        return cavity.finder_patches(mixed(_real_head, cavity.simulated_head, cases), pool, rng)
     draw = mixed(_real_slab, cavity.simulated_slab, [case for case in cases if case.facts["operated"]])
-    return cavity.outliner_slices(draw, Network.open(folder, "finder"), (name,), rng, first)
+    return cavity.outliner_slices(draw, Network.open(folder, "finder"), (name,), pool, rng)
 
 
 def _blind_to_preop(name: str, model: keras.Model) -> None:

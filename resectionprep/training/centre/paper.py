@@ -115,7 +115,7 @@ def _simulated(cases: list[Case], method: Method) -> list[Case]:
         if not case.exists:
             log.info("Simulating an operation (%d of %d)", number + 1, count)
             rng = np.random.default_rng([method.random_seed, number])
-            case.save(cavity.simulated_head(iter([head_of(source)]), rng, FINE)._replace(preop=None))
+            case.save(cavity.simulated_head(iter([head_of(source)]), rng, FINE)._replace(preop=None, earlier=None))
     return made
 
 

@@ -6,6 +6,7 @@ Lengths are those of template space, where a brain is about 13% longer than in l
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy.spatial.transform import Rotation
@@ -123,14 +124,14 @@ class _Planner:
         end = start + direction / np.linalg.norm(direction) * rng.uniform(6, 35)
         return self._capsule(start, end, rng.uniform(4.5, 10)), self._surface_towards(start, direction)
 
-    def lesionectomy(self) -> tuple[np.ndarray, np.ndarray]:
+    def lesionectomy(self, least_ml: float = 0.5, most_ml: float = 35) -> tuple[np.ndarray, np.ndarray]:
         rng, (_, centre) = self.rng, self._cortex()
         entry = self._surface_towards(centre, centre - np.array([0, -18, 0]))
         allowed = self._cerebrum() + 1
         if rng.random() < 0.2:  # Along the borders of one gyrus.
             region = int(self.head.territory.data[(self.place == centre).all(-1)][0])
             allowed = self._within([min(region, BY_INDEX[region].mirror)]) + 1
-        margin = self._blob(centre, self._log_uniform(0.5, 35), allowed)
+        margin = self._blob(centre, self._log_uniform(least_ml, most_ml), allowed)
         if rng.random() < 0.4 and np.linalg.norm(entry - centre) > 1:
             margin = np.maximum(margin, self._capsule(centre, entry, rng.uniform(2, 5)))
         return margin, entry
@@ -152,18 +153,20 @@ _PLANS: dict[str, Callable[[_Planner], tuple[np.ndarray, np.ndarray]]] = {
     "amygdalohippocampectomy": _Planner.amygdalohippocampectomy,
     "ablation": _Planner.ablation,
     "lesionectomy": _Planner.lesionectomy,
+    "small_lesionectomy": partial(_Planner.lesionectomy, least_ml=0.3, most_ml=2.5),
     "lobectomy": _Planner.lobectomy,
     "hemispheric": _Planner.hemispheric,
 }
 # How often each is drawn for training.
 OPERATIONS = {
-    "temporal_lobectomy": 0.24,
+    "temporal_lobectomy": 0.3,
     "amygdalohippocampectomy": 0.09,
-    "ablation": 0.15,
-    "lesionectomy": 0.2,
+    "ablation": 0.12,
+    "lesionectomy": 0.15,
+    "small_lesionectomy": 0.06,
     "lobectomy": 0.15,
     "hemispheric": 0.05,
-    "two_sites": 0.12,
+    "two_sites": 0.08,
 }
 
 

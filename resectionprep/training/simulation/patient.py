@@ -19,12 +19,17 @@ from resectionprep.training.simulation.scanner import Scanner
 
 @dataclass(frozen=True, eq=False)
 class Patient:
-    """Two roughly aligned scans on one grid. `cavity` and `removed` are shares of a voxel, after and before."""
+    """Two roughly aligned scans on one grid.
+
+    The rest are shares of a voxel: the `cavity` after surgery; before it, the tissue to be `removed` and the cavity of
+    an `earlier` operation.
+    """
 
     preop: Volume
     postop: Volume
     cavity: Volume
     removed: Volume
+    earlier: Volume
 
 
 @dataclass(frozen=True, eq=False)
@@ -182,7 +187,7 @@ def simulate(
     # Where the brain ends, as a level of `tissue`: raters put it from 0.2 to 1.7 mm outside the cortex.
     before = _Body.read(head, grid, positions, surface=rng.uniform(0.15, 0.45) if varied else 0.42)
     cuts = [cut for site in sites if (cut := _cut(site, before, positions, rng))]
-    removed, cavity = np.zeros((2, *grid.shape), np.float32)
+    removed, cavity, earlier = np.zeros((3, *grid.shape), np.float32)
     for cut in cuts:
         removed[cut.box] = np.maximum(removed[cut.box], before.hole(cut.box, cut.margin.data))
 
@@ -211,10 +216,10 @@ def simulate(
     filling = filling or appearance.draw_filling(rng)
     for cut in cuts:
         if varied and rng.random() < 0.06:  # A second operation: part of the hole was there already.
-            earlier = cut.margin.data - rng.uniform(1, 5) + 3 * noise(cut.margin.grid, 30, rng)
-            earlier = np.minimum(earlier, cut.margin.data)
-            removed[cut.box] *= 1 - _operate(before, cut, earlier, head.fluid_level, "fluid", False, rng)
-        elif rng.random() < 0.2:  # The lesion that the surgeon is after.
+            smaller = cut.margin.data - rng.uniform(1, 5) + 3 * noise(cut.margin.grid, 30, rng)
+            hole = _operate(before, cut, np.minimum(smaller, cut.margin.data), head.fluid_level, "fluid", False, rng)
+            earlier[cut.box] = np.maximum(earlier[cut.box], hole)
+        elif rng.random() < (0.4 if varied else 0.2):  # The lesion that the surgeon is after.
             weight = soft_step(cut.margin.data - rng.uniform(1, 4), 3) * soft_step(before.tissue[cut.box] - 0.7, 0.3)
             before.image.data[cut.box] = appearance.lesion(before.image.crop(cut.box), weight, enhanced_before, rng)
         margin_mm = warp(cut.margin, place[:, *cut.box] + moved[:, *cut.box], outside=-12)
@@ -230,6 +235,7 @@ def simulate(
             after.image.data[box] = appearance.craniotomy(after.image.crop(box), after.depth_mm[box], entry, rng)
 
     scanners = scanners or (Scanner.draw(rng, rng.random()), Scanner.draw(rng, rng.choice([0.4, 1.0])))
-    preop, _ = _acquire(before, np.zeros_like(cavity), enhanced_before, scanners[0], varied, rng)
+    preop, seen_before = _acquire(before, np.zeros_like(cavity), enhanced_before, scanners[0], varied, rng)
     postop, seen = _acquire(after, cavity, enhanced_after, scanners[1], varied, rng)
-    return Patient(preop, postop, Volume(cavity * seen, grid.affine), Volume(removed, grid.affine))
+    shares = (cavity * seen, removed * (1 - earlier), earlier * seen_before)
+    return Patient(preop, postop, *map(postop.with_data, shares))
