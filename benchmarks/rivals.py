@@ -12,9 +12,10 @@ from common import arguments, prepared, show
 from scipy import ndimage
 
 from resectionprep.imaging.conform import Source
-from resectionprep.imaging.registration import rigid
+from resectionprep.imaging.registration import align_heads
 from resectionprep.imaging.resampling import resample
 from resectionprep.imaging.template import shipped_template
+from resectionprep.settings import Settings
 
 TISSUE = 0.45  # Between fluid and grey matter in a standardised scan.
 
@@ -23,7 +24,7 @@ def subtract(postop, preop, output):
     """Brain before and dark after, with our own normalisation and alignment; the largest piece."""
     (after, after_to_template), (before, before_to_template) = prepared(postop), prepared(preop)
     brain = shipped_template().brain_of(after_to_template, margin_mm=2)
-    to_preop = rigid(after, before, np.linalg.inv(before_to_template) @ after_to_template, brain)
+    to_preop = align_heads(after, after_to_template, before, before_to_template, Settings.random_seed)
     before = resample(before.moved(np.linalg.inv(to_preop)), after.grid)
     gone = (before.data > TISSUE) & (after.data < TISSUE) & (resample(brain, after.grid, order=0).data > 0)
     pieces, count = ndimage.label(ndimage.binary_opening(gone))

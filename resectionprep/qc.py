@@ -66,6 +66,11 @@ CHECKS = {
         "Cavity on the pre-op scan (ml)", 0.0, None,
         "The pre-op scan already shows a cavity. It is not counted as removed by this operation.", high_is_bad=True,
     ),
+    "preop_lesion_ml": Check(
+        "Lesion on the pre-op scan (ml)", 0.5, None,
+        "The pre-op scan shows something like a cavity that holds no clear fluid. It is counted as tissue, and the "
+        "regions within it are a guess.", high_is_bad=True,
+    ),
     "vanished_cavity_ml": Check(
         "Cavity on the pre-op scan only (ml)", 0.5, 1.5,
         "A cavity on the pre-op scan is gone from the post-op scan: the sessions seem to be swapped.",
@@ -78,6 +83,10 @@ CHECKS = {
     "folding": Check(
         "Folded part of the warp (ml)", 0.1, 1.0,
         "The warp between the scans folds over itself.", high_is_bad=True,
+    ),
+    "carried_volume": Check(
+        "Size of the cavity when carried to the pre-op scan (%)", 75, 50,
+        "The warp shrinks the cavity on its way to the pre-op scan, though cavities collapse rather than grow.",
     ),
     "removed_in_brain": Check(
         "Removed volume that was brain (%)", 60, 30,
@@ -162,20 +171,25 @@ def same_head(
 
 
 def pair_measures(
-    postop: Volume, preop: Volume, to_preop: np.ndarray, brain: Volume, cavity: Volume, earlier: Volume
+    postop: Volume, preop: Volume, to_preop: np.ndarray, brain: Volume, cavity: Volume, earlier: Volume, lesion: Volume
 ) -> dict[str, float]:
-    """From the rigidly aligned scans and the cavity on each."""
-    vanished_ml = 0.0
-    if earlier.data.any():
-        points = apply_affine(np.linalg.inv(to_preop), earlier.points())
-        solid = np.mean((sample(postop, points) > 0.5) & (sample(cavity, points, order=0) == 0))
-        # A cyst that was resected also vanishes, but leaves a cavity at least as large.
-        if solid * volume_mm3(earlier) > volume_mm3(cavity):
-            vanished_ml = float(solid * volume_mm3(earlier) / 1000)
+    """From the rigidly aligned scans, the post-op `cavity`, and the pre-op scan's `earlier` cavity and `lesion`."""
+
+    def vanished_mm3(before: Volume) -> float:
+        if not before.data.any():
+            return 0.0
+        points = apply_affine(np.linalg.inv(to_preop), before.points())
+        solid = (sample(postop, points) > 0.5) & (sample(cavity, points, order=0) == 0)
+        return float(solid.mean() * volume_mm3(before))
+
+    fluid, solid = vanished_mm3(earlier), vanished_mm3(lesion)
+    # A cyst that was resected also vanishes, but leaves a cavity at least as large. A tumour can leave far less.
+    unexplained = fluid + solid / 4 > volume_mm3(cavity)
     return {
         "same_head": same_head(postop, preop, to_preop, brain, cavity),
         "earlier_cavity_ml": volume_mm3(earlier) / 1000,
-        "vanished_cavity_ml": vanished_ml,
+        "preop_lesion_ml": volume_mm3(lesion) / 1000,
+        "vanished_cavity_ml": unexplained * (fluid + solid) / 1000,
     }
 
 
@@ -184,6 +198,7 @@ def warp_measures(postop: Volume, preop: Volume, warp: Warp, brain: Volume, cavi
     measures = {"folding": volume_mm3(jacobian.with_data(jacobian.data <= 0)) / 1000}
     if cavity.data.any():
         measures["registration_fit"] = _likeness(postop, preop, warp, brain, cavity, reach_mm=16)
+        measures["carried_volume"] = float(100 * sample(jacobian, cavity.points(), mode="nearest").mean())
     return measures
 
 

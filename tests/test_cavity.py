@@ -7,13 +7,16 @@ from conftest import ball
 from hypothesis import given
 from hypothesis import strategies as st
 
+from resectionprep import qc
 from resectionprep.cavity import components, encoding, networks
+from resectionprep.cavity.earlier import cavity_and_lesion
 from resectionprep.cavity.supplied import read_mask_for
 from resectionprep.data import DATA
 from resectionprep.errors import BadDataError
 from resectionprep.imaging.masks import dice
 from resectionprep.imaging.volume import Grid, Volume
 from resectionprep.networks.folder import Network
+from resectionprep.training.demo import demo_head
 
 GRID = Grid.around(np.array([[-40, -30, -20], [40, 30, 20]]), 1.0)
 
@@ -86,3 +89,26 @@ def test_damaged_or_newer_model_folders_are_refused(tmp_path):
 
 def test_shipped_files_fit_their_budget():
     assert sum(path.stat().st_size for path in DATA.rglob("*") if path.is_file()) < 30e6
+
+
+@pytest.mark.parametrize("contrast", [1, 0.35])
+def test_only_fluid_is_an_earlier_cavity(contrast):
+    """At the lower contrast, fluid is as bright as a tumour is at the higher."""
+    head = demo_head().image
+    healed, tumour = (ball(head.grid, [x, 25, 25], 12).data for x in (-30, 30))
+    image = head.with_data(np.where(healed, 0.22, np.where(tumour, 0.58, head.data)) ** contrast)
+    cavity, lesion = cavity_and_lesion(head.with_data(healed | tumour), image, np.eye(4))
+    assert dice(cavity.data, healed) > 0.95
+    assert dice(lesion.data, tumour) > 0.95
+
+
+def test_a_tumour_that_leaves_a_small_cavity_is_no_sign_of_swapped_sessions():
+    head = demo_head().image
+    large, small, nothing = (ball(head.grid, [30, 25, 25], radius_mm) for radius_mm in (14, 10, -1))
+
+    def level(cavity, earlier, lesion):
+        measures = qc.pair_measures(head, head, np.eye(4), large, cavity, earlier, lesion)
+        return qc.CHECKS["vanished_cavity_ml"].level(measures["vanished_cavity_ml"])
+
+    assert level(small, nothing, large) == "pass"
+    assert level(small, large, nothing) == level(nothing, nothing, large) == "fail"

@@ -4,8 +4,10 @@ from conftest import ball
 from hypothesis import given
 from hypothesis import strategies as st
 from nibabel.affines import apply_affine, from_matvec
+from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
+from resectionprep import qc
 from resectionprep.imaging.masks import carry, dice, sites
 from resectionprep.imaging.registration import deformable, rigid
 from resectionprep.imaging.resampling import block_mean, resample, resample_labels, resample_support, sample
@@ -69,7 +71,9 @@ def test_saved_transforms_move_a_mask_as_the_warp_does(tmp_path):
         assert dice(ours, blob.data > 0) < 0.8
 
 
-def test_registration_recovers_tissue_that_fell_into_a_cavity():
+@pytest.mark.parametrize("rim_mm", [0, 4])
+def test_registration_recovers_tissue_that_fell_into_a_cavity(rim_mm):
+    """An enhancing rim has no match on the pre-op scan, and must not move the wall."""
     grid = Grid.around(GRID.corners(), 1.5)
     brain, centre = ball(grid, [8, -6, 6], 36), [18, -12, 9]
     texture = 0.8 + 0.2 * np.tanh(2 * noise(grid, 7, np.random.default_rng(0)))
@@ -77,7 +81,8 @@ def test_registration_recovers_tissue_that_fell_into_a_cavity():
     removed, brain = (mask.with_data(mask.data.astype(np.uint8)) for mask in (removed, brain))
     before = grid.points() + np.moveaxis(contraction(removed.with_data(removed.data * 1.0), 0.35, 10), 0, -1)
     cavity, later = sample(removed, before) > 0.5, pose(3, degrees=5)
-    postop = Volume(np.where(cavity, 0.15, sample(preop, before) ** 1.3), later @ grid.affine)
+    tissue = np.where(ndimage.distance_transform_edt(~cavity, 1.5) < rim_mm, 2, sample(preop, before) ** 1.3)
+    postop = Volume(np.where(cavity, 0.15, tissue), later @ grid.affine)
     cavity, brain = postop.with_data(cavity.astype(np.uint8)), brain.moved(later)
 
     linear = rigid(postop, preop, np.eye(4), brain)
@@ -86,3 +91,6 @@ def test_registration_recovers_tissue_that_fell_into_a_cavity():
     assert cavity.data.sum() < 0.75 * removed.data.sum()
     assert dice(carry(cavity, grid, warp.to_moving, warp.to_fixed).data, removed.data > 0) > 0.92
     assert warp.jacobian().data.min() > 0
+    for carried, level in ((warp, "pass"), (Warp(linear, warp.backward, warp.forward), "warn")):
+        measures = qc.warp_measures(postop, preop, carried, brain, cavity)
+        assert qc.CHECKS["carried_volume"].level(measures["carried_volume"]) == level

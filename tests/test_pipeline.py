@@ -155,6 +155,19 @@ def test_without_a_preop_scan_the_table_is_marked_as_estimated(demo, tmp_path):
     assert mine.exists()
 
 
+def test_a_second_operation_counts_only_what_is_newly_removed(demo, tmp_path):
+    before, removed = Volume.load(scans(demo)["preop"]), Volume.load(truth(demo, f"space-preop_{MASK}"))
+    front = before.grid.coordinates()[1] > np.median(removed.points()[:, 1])
+    old, new = (removed.data > 0) & front, (removed.data > 0) & ~front
+    operated = before.with_data(np.where(old, 85, before.data).astype(np.int16))
+    bids, out = dataset(tmp_path / "bids", x={"preop": operated, "postop": scans(demo)["postop"]}), tmp_path / "out"
+    assert job(bids, out) == 0
+    found = voxels(anat(out, "x", "postop", f"space-preop_{MASK}")) > 0
+    assert found[old].mean() < 0.1 < 0.8 < found[new].mean()
+    doubts = [finding["Check"] for finding in facts(out, "x")["QC"]["Findings"] if finding["Level"] != "pass"]
+    assert doubts == ["earlier_cavity_ml"]
+
+
 def test_supplied_masks_reuse_and_corrections(demo, tmp_path):
     out, work, masks = (
         tmp_path / "out",

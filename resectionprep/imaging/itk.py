@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,6 +16,11 @@ if TYPE_CHECKING:
     import ants
 
 FLIP = np.diag([-1.0, -1.0, 1.0, 1.0])
+
+
+def seed_ants(seed: int) -> None:
+    """Fix the voxels that linear registrations sample, in this process."""
+    os.environ["ANTS_RANDOM_SEED"] = str(seed)
 
 
 def to_ants(volume: Volume) -> ants.ANTsImage:

@@ -22,6 +22,7 @@ _LEAST_COVERAGE = 0.3
 _LEAST_CONTRAST = 1.0
 # Hippocampus and amygdala: grey matter that an affine alone finds. The basal ganglia are too bright on some T1ws.
 _DEEP_GREY = (17, 53, 18, 54)
+_USUAL_FLUID_AND_GREY = (0.2, 0.7)
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,14 +34,23 @@ class Prepared:
     coverage: float
 
 
+def _brightness(image: Volume, to_template: np.ndarray, wanted: tuple[int, ...], percentile: float = 60) -> float:
+    """Where the template has these labels; NaN if the scan does not show the place."""
+    labels = template_labels()
+    points = labels.with_data(np.isin(labels.data, wanted)).points()[::11]
+    values = sample(image, apply_affine(np.linalg.inv(to_template), points))
+    return float(np.percentile(values[values > 0], percentile)) if values.any() else np.nan
+
+
 def white_over_grey(image: Volume, to_template: np.ndarray) -> float:
     """How much brighter white matter is than deep grey matter. It is at most 1 on a T2w, a FLAIR or a CT."""
-    labels, levels = template_labels(), []
-    for wanted in ((2, 41), _DEEP_GREY):
-        points = labels.with_data(np.isin(labels.data, wanted)).points()[::11]
-        values = sample(image, apply_affine(np.linalg.inv(to_template), points))
-        levels.append(np.percentile(values[values > 0], 60) if values.any() else np.nan)
-    return float(levels[0] / levels[1])
+    return _brightness(image, to_template, (2, 41)) / _brightness(image, to_template, _DEEP_GREY)
+
+
+def fluid_limit(image: Volume, to_template: np.ndarray) -> float:
+    """Two fifths of the way from fluid to grey matter. A young patient's ventricles fill little of the template's."""
+    levels = [_brightness(image, to_template, (4, 43), 8), _brightness(image, to_template, _DEEP_GREY)]
+    return float(np.where(np.isnan(levels), _USUAL_FLUID_AND_GREY, levels) @ [0.6, 0.4])
 
 
 def place(scan: Volume, source: Path) -> Prepared:

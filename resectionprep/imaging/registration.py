@@ -4,15 +4,17 @@ import numpy as np
 from scipy import ndimage
 
 from resectionprep.imaging.collapse import fit_collapse
-from resectionprep.imaging.itk import register_linear, register_syn, to_ants
+from resectionprep.imaging.itk import register_linear, register_syn, seed_ants, to_ants
 from resectionprep.imaging.masks import sites
 from resectionprep.imaging.resampling import downsample, resample
+from resectionprep.imaging.template import shipped_template
 from resectionprep.imaging.volume import Grid, Volume, nearest_rigid
 from resectionprep.imaging.warp import Warp
 
 _FIELD_MM, _COARSE_MM = 2.5, 4.0
 _AROUND_MM, _FINE_VOXELS = 20, 280_000
-_WALL_MM = 2  # Gliosis, blood and the outline's own error lie this close to a cavity.
+_WALL_MM = 3.2  # Gliosis, blood and the outline's own error lie this close to a cavity.
+_BRIGHTER, _DARKER = 0.15, 0.12  # White matter is 1.
 _FEWEST_VOXELS = 100
 
 
@@ -34,6 +36,15 @@ def rigid(postop: Volume, preop: Volume, guess: np.ndarray, brain: Volume) -> np
         aff_smoothing_sigmas=(1, 0),
         aff_random_sampling_rate=0.25,
     )
+
+
+def align_heads(
+    first: Volume, first_to_template: np.ndarray, second: Volume, second_to_template: np.ndarray, seed: int
+) -> np.ndarray:
+    """The rigid transform from the `first` scan's points to the `second`'s, for two scans of one person."""
+    seed_ants(seed)
+    guess = np.linalg.inv(second_to_template) @ first_to_template
+    return rigid(first, second, guess, shipped_template().brain_of(first_to_template))
 
 
 def match_intensity(source: np.ndarray, target: np.ndarray, where: np.ndarray) -> np.ndarray:
@@ -78,6 +89,16 @@ def _coarse(warp: Warp, postop: Volume, preop: Volume, cavity: Volume, brain: Vo
     return warp.after(*register_syn(filled, moving, fixed.with_data(used), reg_iterations=(8,)))
 
 
+def _changed(fixed: Volume, moving: Volume) -> np.ndarray:
+    """Where `fixed` is brighter or darker than anything near it in `moving`: enhancement, blood and gliosis.
+
+    No small shift explains these, and a fit that tried would drag the wall far out of place.
+    """
+    after, before = (image.smoothed(0.7).data for image in (fixed, moving))
+    brighter = after > ndimage.maximum_filter(before, 5) + _BRIGHTER
+    return ndimage.binary_dilation(brighter | (after < ndimage.minimum_filter(before, 5) - _DARKER))
+
+
 def _fine(warp: Warp, postop: Volume, preop: Volume, cavity: Volume, site: Volume) -> Warp:
     spots = site.points()
     spacing_mm = max(np.cbrt(np.prod(np.ptp(spots, axis=0) + 2 * _AROUND_MM) / _FINE_VOXELS), 1.0)
@@ -88,7 +109,8 @@ def _fine(warp: Warp, postop: Volume, preop: Volume, cavity: Volume, site: Volum
     if used.sum() < _FEWEST_VOXELS or not hole.data.any():
         return warp
     moving = moving.with_data(match_intensity(moving.data, fixed.data, used))
-    return warp.after(*fit_collapse(fixed, moving, hole, used))
+    used &= ~_changed(fixed, moving)
+    return warp.after(*fit_collapse(fixed, moving, hole, used)) if used.sum() >= _FEWEST_VOXELS else warp
 
 
 def undeformed(linear: np.ndarray, brain: Volume) -> Warp:

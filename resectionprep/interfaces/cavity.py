@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from resectionprep import qc
-from resectionprep.cavity import components, networks, supplied
+from resectionprep.cavity import components, earlier, networks, supplied
 from resectionprep.imaging.conform import Source
 from resectionprep.imaging.resampling import block_mean, resample, resample_support
 from resectionprep.imaging.template import COARSE, FINE, shipped_template
@@ -72,6 +72,13 @@ def Components(
         "views": networks.ballots([view.moved(to_scan) for view in views], grid).save("views.npy"),
         "measures": qc.network_measures(views, kept, finds, Volume.load(alone) if alone else None),
     }
+
+
+@stage(files=("earlier", "lesion"))
+def EarlierCavity(outlined: Path, image: Path, to_template: Path) -> dict:
+    """Tell a healed cavity from a lesion, in what the networks `outlined` on a pre-op scan."""
+    cavity, lesion = earlier.cavity_and_lesion(Volume.load(outlined), Volume.load(image), np.loadtxt(to_template))
+    return {"earlier": cavity.save("earlier.npy"), "lesion": lesion.save("lesion.npy")}
 
 
 @stage(files=("mask", "probability"), values=("measures",))

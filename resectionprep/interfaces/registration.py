@@ -1,6 +1,5 @@
 """Stages that register the pre-op scan to a post-op scan."""
 
-import os
 from pathlib import Path
 
 import numpy as np
@@ -14,19 +13,19 @@ from resectionprep.interfaces.base import stage
 
 @stage(files=("to_preop",), heavy=True)
 def Rigid(postop: Path, preop: Path, postop_to_template: Path, preop_to_template: Path, seed: int) -> dict:
-    os.environ["ANTS_RANDOM_SEED"] = str(seed)
     after, before = np.loadtxt(postop_to_template), np.loadtxt(preop_to_template)
-    guess, brain = np.linalg.inv(before) @ after, shipped_template().brain_of(after)
-    np.savetxt("to_preop.txt", registration.rigid(Volume.load(postop), Volume.load(preop), guess, brain))
+    np.savetxt("to_preop.txt", registration.align_heads(Volume.load(postop), after, Volume.load(preop), before, seed))
     return {"to_preop": "to_preop.txt"}
 
 
 @stage(values=("measures",))
-def ComparePair(postop: Path, preop: Path, to_preop: Path, to_template: Path, cavity: Path, earlier: Path) -> dict:
+def ComparePair(
+    postop: Path, preop: Path, to_preop: Path, to_template: Path, cavity: Path, earlier: Path, lesion: Path
+) -> dict:
     """Whether these are two scans of one head, in the right order."""
-    after, before, hole, old = map(Volume.load, (postop, preop, cavity, earlier))
+    after, before, *masks = map(Volume.load, (postop, preop, cavity, earlier, lesion))
     brain = shipped_template().brain_of(np.loadtxt(to_template))
-    return {"measures": qc.pair_measures(after, before, np.loadtxt(to_preop), brain, hole, old)}
+    return {"measures": qc.pair_measures(after, before, np.loadtxt(to_preop), brain, *masks)}
 
 
 @stage(files=("warp", "to_postop", "to_preop"), values=("measures",), heavy=True)

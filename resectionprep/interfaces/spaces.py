@@ -1,6 +1,5 @@
 """Stages that carry results to the template or to a reference image."""
 
-import os
 from dataclasses import asdict
 from pathlib import Path
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from resectionprep import qc
 from resectionprep.imaging.conform import Source
+from resectionprep.imaging.itk import seed_ants
 from resectionprep.imaging.masks import carry, on_grid
 from resectionprep.imaging.resampling import resample_labels
 from resectionprep.imaging.volume import Volume
@@ -59,7 +59,7 @@ def ToReference(
     nodes_preop: Path | None = None,
 ) -> dict:  # fmt: skip
     """`role` says whether the reference is from `preop` or `postop`; if it is "either", the image decides."""
-    os.environ["ANTS_RANDOM_SEED"] = str(seed)
+    seed_ants(seed)
     image, grid, affine = reference.read_reference(given), Source.open(given).grid, np.loadtxt(to_template)
     after, hole, to_anatomy = Volume.load(postop), Volume.load(cavity), np.eye(4)
     if preop and to_preop:

@@ -48,14 +48,14 @@ def Outcome(labels: Path, removed: Path, to_template: Path, table: Path, summary
 @stage(files=("contacts",), values=("summary",), heavy=True)
 def Contacts(
     electrodes: list, source: Path, image: Path, to_template: Path, labels: Path, removed: Path, summary: dict,
-    template_warp: Path | None = None, postop: Path | None = None, to_preop: Path | None = None,
+    seed: int, template_warp: Path | None = None, postop: Path | None = None, to_preop: Path | None = None,
 ) -> dict:  # fmt: skip
     """`source` is the scan that the labels were drawn on. The summary comes back with a note for each refusal."""
     known: dict[Path, contacts.Mapping] = {source.resolve(): lambda points: points}
     if postop and to_preop:
         known[postop.resolve()] = Warp.load(to_preop).to_moving
     warp = Warp.load(template_warp) if template_warp else None
-    anatomy = contacts.Anatomy(Volume.load(image), np.loadtxt(to_template), known, warp)
+    anatomy = contacts.Anatomy(Volume.load(image), np.loadtxt(to_template), known, warp, seed)
     gone = Volume.load(removed) if summary["QC"]["Status"] in (qc.PASS, qc.WARN) else None
     table, refusals = contacts.contact_table(tuple(electrodes), anatomy, Volume.load(labels), gone)
     table = table.assign(status=summary["QC"]["Status"], basis=summary["Basis"])

@@ -13,7 +13,7 @@ from scipy.spatial import KDTree
 from resectionprep import qc
 from resectionprep.errors import BadDataError, UserError
 from resectionprep.imaging.preparation import prepare
-from resectionprep.imaging.registration import rigid
+from resectionprep.imaging.registration import align_heads
 from resectionprep.imaging.resampling import sample
 from resectionprep.imaging.template import shipped_template
 from resectionprep.imaging.volume import Volume, bounding_box
@@ -36,14 +36,15 @@ class Anatomy:
     to_template: np.ndarray
     from_scans: dict[Path, Mapping]
     template_warp: Warp | None
+    seed: int
 
     def mapping_from(self, scan: Path) -> Mapping:
         """Any other T1w of the patient, such as one with the electrodes in, is registered rigidly."""
         if known := self.from_scans.get(scan.resolve()):
             return known
         other = prepare(scan)
-        brain, guess = shipped_template().brain_of(other.to_template), np.linalg.inv(self.to_template)
-        to_anatomy = rigid(other.image, self.image, guess @ other.to_template, brain)
+        to_anatomy = align_heads(other.image, other.to_template, self.image, self.to_template, self.seed)
+        brain = shipped_template().brain_of(other.to_template)
         if qc.CHECKS["same_head"].level(qc.same_head(other.image, self.image, to_anatomy, brain)) == qc.FAIL:
             raise BadDataError(f"{scan.name}, on which the contacts were marked, does not match the patient's scan.")
         return lambda points: apply_affine(to_anatomy, points)

@@ -31,7 +31,7 @@ _ESTIMATED = """
 Without a pre-operative scan, the missing anatomy was estimated by filling the cavity from the mirrored other
 hemisphere, registered with ANTs [@ants], and volumes were counted on the post-operative scan.
 """
-PREOP_INPUTS = ("image", "to_template", "measures", "earlier", "labels", "brain", "warp", "template_fit")
+PREOP_INPUTS = ("image", "to_template", "measures", "earlier", "lesion", "labels", "brain", "warp", "template_fit")
 
 
 class _Session:
@@ -73,7 +73,8 @@ class _Session:
         self.measures.append((cavity, "measures"))
         self.scans = {"postop": self.image, "to_template": self.to_template, "cavity": self.cavity, **self.pair}
         if self.pair:
-            compare = self.add(ComparePair(), "compare_pair", earlier=self.before["earlier"], **self.scans)
+            found = {name: self.before[name] for name in ("earlier", "lesion")}
+            compare = self.add(ComparePair(), "compare_pair", **found, **self.scans)
             self.measures += [self.before["measures"], (compare, "measures")]
 
     def remove_seen(self, preop: Scan) -> None:
@@ -134,7 +135,7 @@ class _Session:
             Contacts(), "contacts", electrodes=list(self.plan.electrodes), removed=self.removed, summary=self.summary,
             source=(self.plan.preop or self.postop.scan).path, postop=self.postop.scan.path, to_preop=self.warp,
             template_warp=self.anatomy["warp"] if self.plan.needs_template_warp else None,
-            **{name: self.anatomy[name] for name in ("image", "to_template", "labels")},
+            seed=self.settings.random_seed, **{name: self.anatomy[name] for name in ("image", "to_template", "labels")},
         )  # fmt: skip
         self.results["contacts"], self.summary = (contacts, "contacts"), (contacts, "summary")
 

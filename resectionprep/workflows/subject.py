@@ -2,6 +2,7 @@
 
 from resectionprep import __version__
 from resectionprep.dataset import Scan
+from resectionprep.interfaces.cavity import EarlierCavity
 from resectionprep.interfaces.outputs import Collect
 from resectionprep.interfaces.reports import SubjectReport
 from resectionprep.interfaces.studies import IntactNodes
@@ -27,11 +28,12 @@ def init_preop_wf(scan: Scan, plan: Plan, settings: Settings) -> Workflow:
     workflow = Workflow("preop_wf")
     prepared = workflow.add(init_scan_wf(scan.path, "preop"))
     placed = outputs(prepared, "image", "to_template")
-    earlier = workflow.add(init_cavity_wf(scan.path, settings.cavity_model, paired=False), **placed)
-    ports = placed | {"measures": (prepared, "measures"), "earlier": (earlier, "mask")}
+    outlined = workflow.add(init_cavity_wf(scan.path, settings.cavity_model, paired=False), **placed)
+    earlier = workflow.add(EarlierCavity(), "earlier_cavity", outlined=(outlined, "mask"), **placed)
+    ports = placed | outputs(prepared, "measures") | outputs(earlier, "earlier", "lesion")
     if settings.segment_only:
         return workflow.returns(**ports)
-    anatomy = workflow.add(init_anatomy_wf(scan.path, plan, settings), cavity=(earlier, "mask"), **placed)
+    anatomy = workflow.add(init_anatomy_wf(scan.path, plan, settings), cavity=ports["earlier"], **placed)
     saver = Saver(workflow, plan.label, scan)
     saver.save("dseg", (anatomy, "labels"), Parcellation=engine(plan, settings))
     saver.save("brain", (anatomy, "brain"))

@@ -2,7 +2,6 @@
 
 import json
 import logging
-import os
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -107,10 +106,9 @@ def _prepare(session: Session, case: Case) -> None:
     postop, preop = prepare(session.postop.path), None
     mask, to_template = _mask(session, postop), postop.to_template
     if session.preop:
-        os.environ["ANTS_RANDOM_SEED"] = str(Settings.random_seed)
         before, brain = prepare(session.preop.path), shipped_template().brain_of(to_template)
-        to_preop = registration.rigid(
-            postop.image, before.image, np.linalg.inv(before.to_template) @ to_template, brain
+        to_preop = registration.align_heads(
+            postop.image, to_template, before.image, before.to_template, Settings.random_seed
         )
         check = qc.CHECKS["same_head"]
         if check.level(qc.same_head(postop.image, before.image, to_preop, brain, mask)) == qc.FAIL:

@@ -1,0 +1,113 @@
+"""The main job as one Python call, on loose files."""
+
+import re
+import tempfile
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from resectionprep import derivatives
+from resectionprep.dataset import LABEL, Scan
+from resectionprep.errors import UsageError
+from resectionprep.files import atomic, copy, digest, require_file, require_outside
+from resectionprep.imaging.dicom import convert, is_dicom
+from resectionprep.plan import Plan, Postop
+from resectionprep.records import Record
+from resectionprep.remnants.table import read_table
+from resectionprep.settings import Execution, Settings
+from resectionprep.workflows.execution import Runner
+from resectionprep.workflows.run import prepare, run_participants
+
+_OPTIONS = {"segment_only", "cavity_model", "one_cavity", "registration", "antspynet_dir", "random_seed", "viewer"}
+
+
+@dataclass(frozen=True)
+class Result:
+    """`summary` is the cavity mask's sidecar; `table` is the remnant table, or None with `segment_only`."""
+
+    summary: dict
+    table: pd.DataFrame | None
+    mask: Path
+    report: Path
+    pdf: Path
+
+
+def _converted(out_dir: Path, label: str, session: str) -> Path:
+    return out_dir / f"sourcedata/sub-{label}_ses-{session}_T1w.nii.gz"
+
+
+def _scan(given: Path, label: str, session: str, out_dir: Path) -> Scan:
+    """DICOM is converted into the output's `sourcedata`: the masks lie on that image's grid."""
+    if not is_dicom(given):
+        return Scan(session, given, given.as_uri())
+    path = _converted(out_dir, label, session)
+    with tempfile.TemporaryDirectory(prefix="resectionprep-") as scratch, atomic(path) as partial:
+        copy(convert(given, Path(scratch)), partial)
+    return Scan(session, path, given.as_uri())
+
+
+def _check_output(out_dir: Path, inputs: list[Path], work_dir: Path | None) -> None:
+    for given in inputs:
+        require_file(given)
+        data_sets = [parent for parent in given.parents if (parent / "dataset_description.json").is_file()]
+        if (
+            given.resolve().is_relative_to(out_dir.resolve())
+            and out_dir in data_sets
+            and "sourcedata" not in given.parts
+        ):
+            raise UsageError(f"{given} lies in the output folder, where it could be overwritten. Copy it out.")
+        for root in [given] if given.is_dir() else [root for root in data_sets if root != out_dir]:
+            for written in filter(None, (out_dir, work_dir)):
+                require_outside(written.resolve(), root.resolve())
+
+
+def process_scan(
+    postop: Path | str,
+    out_dir: Path | str,
+    *,
+    preop: Path | str | None = None,
+    mask: Path | str | None = None,
+    participant_label: str | None = None,
+    freesurfer_labels: Path | str | None = None,
+    **options: Any,
+) -> Result:
+    """Find the cavity on `postop`, and write the BIDS-App's outputs to `out_dir`.
+
+    Scans are NIfTI or MGZ files, or DICOM folders or zips. `options` are those of `resectionprep-scan`, with
+    underscores. Bad input raises a `resectionprep.errors.UserError` that names the file and the cause.
+    """
+    paths = (Path(path).absolute() if path else None for path in (preop, mask, freesurfer_labels))
+    after, out, (before, cavity, labels) = Path(postop).absolute(), Path(out_dir).resolve(), paths
+    options |= {
+        key: Path(value).absolute() for key, value in options.items() if value and key.endswith(("_dir", "_model"))
+    }
+    execution = Execution(**{f.name: options.pop(f.name) for f in fields(Execution) if f.name in options})
+    if options.keys() - _OPTIONS or options.get("registration", "rigid") not in ("rigid", "deformable"):
+        raise UsageError(f"Of {options}, one is unknown or has an unknown value. Known are {sorted(_OPTIONS)}.")
+    if labels and (not before or options.get("antspynet_dir")):
+        raise UsageError("FreeSurfer's labels need the pre-op scan that they were made from, and no other engine.")
+    if before and after.is_file() and before.is_file() and digest(after) == digest(before):
+        raise UsageError(f"{after} and {before} are the same scan.")
+    label = (participant_label or "01").removeprefix("sub-")
+    if not re.fullmatch(LABEL, label):
+        raise UsageError(f"The label {label!r} must be letters and digits.")
+    _check_output(out, [path for path in (after, before, cavity, labels) if path], execution.work_dir)
+    earlier = Record(out, label).read().get("Sessions", {}).get("postop", {}).get("Source", after.as_uri())
+    if earlier != after.as_uri() and not participant_label:
+        raise UsageError(f"{out} holds the results of another scan. Use a new folder, or give a participant label.")
+
+    engine = "freesurfer" if labels else "antspynet" if options.get("antspynet_dir") else "builtin"
+    settings, runner = Settings(out, parcellation=engine, **options), Runner.of(execution)
+    prepare(settings, {})
+    session = Postop(_scan(after, label, "postop", out), cavity)
+    plan = Plan(label, _scan(before, label, "preop", out) if before else None, (session,), labels)
+    for error in run_participants([label], lambda _: plan, settings, runner, quiet=True).values():
+        raise error
+    used = [scan.path for scan in (session.scan, plan.preop) if scan]
+    for converted in {_converted(out, label, role) for role in ("preop", "postop")} - {p.resolve() for p in used}:
+        converted.unlink(missing_ok=True)
+    found, volumes = (derivatives.path_of(out, label, "postop", output) for output in ("cavity", "volumes"))
+    table, page = read_table(volumes) if volumes.exists() else None, Record(out, label).page
+    return Result(derivatives.facts(found), table, found, page, page.with_suffix(".pdf"))

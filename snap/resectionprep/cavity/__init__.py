@@ -1,0 +1,1 @@
+"""Finding and outlining the resection cavity."""

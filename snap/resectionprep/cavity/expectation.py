@@ -1,0 +1,62 @@
+"""Where the surgeon's notes say that the cavity is."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from nibabel.affines import apply_affine
+
+from resectionprep.errors import BadDataError
+from resectionprep.imaging.resampling import sample
+from resectionprep.imaging.template import template_labels
+from resectionprep.imaging.volume import Volume
+from resectionprep.parcellation.regions import LOBES, REGIONS, select, territories
+from resectionprep.tables import is_missing, read_rows
+
+_SIDES = {"l": ["left"], "left": ["left"], "r": ["right"], "right": ["right"], "bilateral": ["left", "right"]}
+_LOBES = {lobe: [lobe] for lobe in LOBES} | {"insular": ["insula"], "hemisphere": list(LOBES)}
+_LOBES["extratemporal"] = [lobe for lobe in LOBES if lobe != "temporal"]
+
+
+@dataclass(frozen=True)
+class Expectation:
+    """Either is empty where the table does not say."""
+
+    sides: tuple[str, ...] = ()
+    lobes: tuple[str, ...] = ()
+
+
+def _words(cell: str, known: dict[str, list[str]], place: str) -> set[str]:
+    words = (
+        [] if is_missing(cell) else [word for word in re.findall(r"\w+", cell.lower()) if word not in ("and", "lobe")]
+    )
+    if unknown := [word for word in words if word not in known]:
+        raise BadDataError(f"{place}: {unknown[0]!r} is none of {', '.join(known)}.")
+    return {meaning for word in words for meaning in known[word]}
+
+
+def read_expectations(path: Path) -> dict[str, Expectation]:
+    """By subject label. Several rows for one subject, as for several operations, add up."""
+    sides: dict[str, set[str]] = {}
+    lobes: dict[str, set[str]] = {}
+    for line, row in read_rows(path, ("participant_id", "side")):
+        label, place = row["participant_id"].removeprefix("sub-"), f"{path}, line {line}"
+        sides.setdefault(label, set()).update(_words(row["side"], _SIDES, place))
+        lobes.setdefault(label, set()).update(_words(row.get("lobe", ""), _LOBES, place))
+    return {label: Expectation(tuple(sorted(sides[label])), tuple(sorted(lobes[label]))) for label in sides}
+
+
+def expectation_measures(cavity: Volume, to_template: np.ndarray, expected: Expectation) -> dict[str, float]:
+    """The percentage of the cavity on the stated side, and in the stated lobes."""
+    points, measures = apply_affine(to_template, cavity.points()), {}
+    if len(points) and expected.sides:
+        measures["stated_side"] = float(
+            100 * np.isin(np.where(points[:, 0] > 0, "right", "left"), expected.sides).mean()
+        )
+    if len(points) and expected.lobes:
+        found = sample(territories(template_labels()), points, order=0, mode="nearest")
+        measures["stated_lobe"] = float(
+            100 * select(found, [r.index for r in REGIONS if r.lobe in expected.lobes]).mean()
+        )
+    return measures

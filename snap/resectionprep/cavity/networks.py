@@ -1,0 +1,122 @@
+"""The two steps of seeing a cavity: find it at 2 mm, then outline it at 1 mm in three views."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from scipy import ndimage
+from scipy.special import expit
+
+from resectionprep.cavity import encoding
+from resectionprep.errors import BadDataError
+from resectionprep.imaging.resampling import block_mean, block_repeat, resample_support
+from resectionprep.imaging.template import COARSE, FINE
+from resectionprep.imaging.volume import Box, Grid, Volume, bounding_box
+from resectionprep.networks.efficientnet import EfficientUNet
+from resectionprep.networks.folder import Network
+from resectionprep.networks.inference import logits
+from resectionprep.networks.unet import UNet
+
+_FAINT, _WORTH_A_LOOK = 0.1, 0.5
+_CONTEXT_MM, _BEYOND_MM = 20, 6
+_SLICES_AT_ONCE = 16
+
+
+def open_model(folder: Path) -> dict[str, Network]:
+    """The checked networks of a cavity model: the three views' and, unless they are the paper's, the finder."""
+    networks = {view: Network.open(folder, view) for view in encoding.VIEWS}
+    if all(isinstance(network.architecture, EfficientUNet) for network in networks.values()):
+        return networks
+    networks = {"finder": Network.open(folder, "finder")} | networks
+    for name, network in networks.items():
+        wanted = (3, encoding.FINDER_INPUTS, 1) if name == "finder" else (2, encoding.OUTLINER_INPUTS, 1)
+        shape = network.architecture
+        if not isinstance(shape, UNet) or (shape.dimensions, shape.inputs, shape.outputs) != wanted:
+            raise BadDataError(f"{network.weights} is not a cavity network's {name}.")
+    return networks
+
+
+@dataclass(frozen=True, eq=False)
+class Slices:
+    """One view's network input for a box of `FINE`."""
+
+    box: Box
+    channels: np.ndarray
+
+
+def save_slices(stacks: list[Slices], path: Path) -> Path:
+    boxes = np.array([[(part.start, part.stop) for part in stack.box] for stack in stacks])
+    np.savez(path, boxes, *(stack.channels for stack in stacks))
+    return path
+
+
+def load_slices(path: Path) -> list[Slices]:
+    with np.load(path) as arrays:
+        boxes, *stacks = arrays.values()
+    return [Slices(tuple(slice(*ends) for ends in box), stack) for box, stack in zip(boxes, stacks, strict=True)]
+
+
+def find(postop: Volume, preop: Volume | None, finder: Network) -> Volume:
+    """The probability of cavity on `COARSE`, from images on `FINE`: the mean for the head and its mirror."""
+    after, before = block_mean(postop.data), None if preop is None else block_mean(preop.data)
+    context, total = encoding.finder_context(COARSE), np.zeros(COARSE.shape, np.float32)
+    for step in (1, -1):
+        channels = encoding.finder_input(after[::step], None if before is None else before[::step], context)
+        total += expit(logits(finder, channels[None])[0, ::step, ..., 0])
+    return Volume(total / 2, COARSE.affine)
+
+
+def export_slices(postop: Volume, preop: Volume | None, found: Volume) -> dict[str, list[Slices]]:
+    """For each view, the slices through everything that the finder saw."""
+    hint = resample_support(found.with_data(found.data * (found.data > 0.002)), FINE).data
+    finds, _ = ndimage.label(found.data > _FAINT, np.ones((3, 3, 3)))
+    wanted = np.isin(finds, np.unique(finds[found.data > _WORTH_A_LOOK]))
+    groups, count = ndimage.label(ndimage.maximum_filter(wanted, _CONTEXT_MM // 2 + 1))
+    views: dict[str, list[Slices]] = {view: [] for view in encoding.VIEWS}
+    for group in range(1, count + 1):
+        mask = block_repeat((groups == group) & wanted)
+        for view, axis in encoding.VIEWS.items():
+            box = bounding_box(mask, np.where(np.arange(3) == axis, _BEYOND_MM, _CONTEXT_MM))
+            stack = tuple(slice(None) if a == axis else part for a, part in enumerate(box))
+            channels = encoding.outliner_input(
+                postop.data[stack],
+                None if preop is None else preop.data[stack],
+                hint[stack],
+                view,
+                np.arange(box[axis].start, box[axis].stop),
+            )
+            views[view].append(Slices(box, channels.astype(np.float16)))
+    return views
+
+
+def all_slices(postop: Volume) -> dict[str, list[Slices]]:
+    """For each view, the whole head as the paper's networks take it."""
+    box, image = tuple(slice(0, n) for n in FINE.shape), encoding.paper_scale(postop.data).astype(np.float16)
+    return {view: [Slices(box, encoding.paper_slices(image, view))] for view in encoding.VIEWS}
+
+
+def outline(stacks: list[Slices], view: str, outliner: Network) -> Volume:
+    """One view's probability of cavity, on `FINE`."""
+    probability = np.zeros(FINE.shape, np.float32)
+    for stack in stacks:
+        starts = range(0, len(stack.channels), _SLICES_AT_ONCE)
+        answer = np.concatenate([logits(outliner, stack.channels[n : n + _SLICES_AT_ONCE]) for n in starts])
+        answer = np.moveaxis(expit(answer[..., 0]), 0, encoding.VIEWS[view])
+        within = probability[stack.box]
+        middle = tuple(slice((n - m) // 2, (n + m) // 2) for n, m in zip(answer.shape, within.shape, strict=True))
+        np.maximum(within, answer[middle], out=within)
+    return Volume(probability, FINE.affine)
+
+
+def vote(first: Volume, second: Volume, third: Volume) -> Volume:
+    """The median probability, which is over one half exactly where two of the three views say cavity."""
+    low, high = np.minimum(first.data, second.data), np.maximum(first.data, second.data)
+    return first.with_data(np.clip(third.data, low, high))
+
+
+def ballots(views: list[Volume], grid: Grid) -> Volume:
+    """On `grid`, one bit for each view that says cavity. The views come in the order of `encoding.VIEWS`."""
+    bits = np.zeros(grid.shape, np.uint8)
+    for bit, view in enumerate(views):
+        bits[resample_support(view, grid).data > 0.5] += 1 << bit
+    return Volume(bits, grid.affine)

@@ -1,0 +1,35 @@
+"""Run resectionprep on loose files: NIfTI, MGZ, or a DICOM folder or zip."""
+
+import argparse
+
+from resectionprep.cli import common
+from resectionprep.cli.common import Parser, execute, file, folder
+from resectionprep.resources import limit_threads
+
+
+def build_parser() -> Parser:
+    parser = Parser("resectionprep-scan", __doc__)
+    add = parser.add_argument
+    add("postop", type=file, help="the T1w after surgery")
+    add("-o", "--out-dir", type=folder, metavar="DIR", required=True, help="where the results go")
+    add("--preop", type=file, metavar="FILE", help="the T1w before surgery")
+    add("--mask", type=file, metavar="FILE", help="your own mask of the cavity, on the post-op scan")
+    add("--participant-label", metavar="LABEL", help="for the file names; default: 01")
+    add("--freesurfer-labels", type=file, metavar="FILE", help="aparc.DKTatlas+aseg.mgz of the pre-op scan")
+    add("--viewer", action="store_true", help="also write the volumes that the web app shows")
+    common.add_method(add)
+    common.add_execution(add, plugins=False)
+    return parser
+
+
+def _job(args: argparse.Namespace) -> int:
+    limit_threads(args.nprocs)
+    from resectionprep.api import process_scan
+
+    result = process_scan(**{name: value for name, value in vars(args).items() if name != "verbose"})
+    print(f"Report: {result.report}\nPDF: {result.pdf}")
+    return 0
+
+
+def main(argv: list[str] | None = None) -> int:
+    return execute(_job, build_parser().parse_args(argv))

@@ -1,0 +1,124 @@
+"""Make grey-matter maps of pre-operative T1w scans, and test whether a network tells two groups apart by them."""
+
+import argparse
+from dataclasses import fields, replace
+
+from resectionprep.cli import common
+from resectionprep.cli.common import MANY, Parser, execute, file, folder, options, positive
+from resectionprep.errors import UsageError
+from resectionprep.files import require_outside
+from resectionprep.resources import limit_threads
+from resectionprep.settings import Execution
+from resectionprep.tle.protocol import MAPS, PIXELS_MM, PLANES_MM, PRESETS, Protocol, quick
+
+_LARGEST = 128
+
+
+def plane(text: str) -> int:
+    if (y_mm := int(text)) not in PLANES_MM:
+        raise argparse.ArgumentTypeError(f"{text} is not from {PLANES_MM[0]} to {PLANES_MM[-1]} mm")
+    return y_mm
+
+
+def rate(text: str) -> float:
+    if not 0 < (number := float(text)) <= 1:
+        raise argparse.ArgumentTypeError(f"{text} is not above 0 and at most 1")
+    return number
+
+
+def sizes(text: str) -> tuple[int, ...]:
+    if len(numbers := tuple(map(positive, text.split(",")))) != 3 or max(numbers) > _LARGEST:
+        raise argparse.ArgumentTypeError(f"{text} is not three numbers up to {_LARGEST}, such as 40,10,15")
+    return numbers
+
+
+def count(text: str) -> int:
+    return 0 if text == "0" else positive(text)
+
+
+def build_parser() -> Parser:
+    parser = Parser("resectionprep-tle", __doc__)
+    parser.add_argument("bids_dir", type=folder, help="the BIDS data set; it is only read")
+    parser.add_argument("out_dir", type=folder, help="where the derivatives go")
+    parser.add_argument("analysis_level", choices=["participant", "group"], help="the maps, or the study on them")
+    common.add_scans(parser.add_argument_group("which scans").add_argument, postop=False)
+    add = parser.add_argument_group("participant").add_argument
+    add("--model", type=folder, metavar="DIR", help="a study's model folder: adds a probability and activation maps")
+
+    add = parser.add_argument_group("group: the question").add_argument
+    add("--label-column", metavar="COL", help="the column of participants.tsv that holds the classes")
+    add("--positive", metavar="VALUE", help="its values for the patients", **MANY)
+    add("--negative", metavar="VALUE", help="its values for the other class; needed if several are left", **MANY)
+    add("--participants-file", type=file, metavar="FILE", help="a table to read in place of participants.tsv")
+    add("--subgroups", metavar="COL", help="also score by these columns; join two as lesional+seizure_free", **MANY)
+    add("--site-column", metavar="COL", help="also test on each site after training on the others")
+    add("--ratings", type=file, metavar="FILE", help="the readers' table, filled in")
+    add("--reader-cases", type=positive, metavar="N", default=100, help="mosaics for readers; default: 100")
+
+    add = parser.add_argument_group(
+        "group: the protocol", "Every combination of the listed values is searched."
+    ).add_argument
+    add("--architecture", choices=list(PRESETS), default="cnn", help="with its published optimum; default: cnn")
+    add("--quick", action="store_true", help="a small network, and 287 fits in place of 60,501")
+    add("--dry-run", action="store_true", help="check the tables, say how many fits it takes, and stop")
+    add("--planes", type=plane, metavar="MM", help="the template's y; default: -41 to 4 in steps of 5", **MANY)
+    add("--learning-rates", type=rate, metavar="RATE", help="default: 0.0006 0.0004", **MANY)
+    add("--epochs", type=positive, metavar="N", help="default: 160", **MANY)
+    add("--filters", type=sizes, metavar="A,B,C", help="of the three convolutions", **MANY)
+    add("--kernels", type=sizes, metavar="A,B,C", help="their sides, in pixels", **MANY)
+    add("--pixel-mm", type=int, choices=PIXELS_MM, help="default: 1")
+    add("--maps", choices=MAPS, help="default: both; the first gets the null and the model", **MANY)
+    add("--folds", type=positive, metavar="N", help="of the search; default: 10")
+    add("--repeats", type=positive, metavar="N", help="80/20 splits; default: 100")
+    add("--permutations", type=count, metavar="N", help="splits with shuffled labels; default: 100")
+    add("--random-seed", type=positive, metavar="N", help="for the splits, SMOTE and the first weights")
+    common.add_execution(parser.add_argument_group("resources").add_argument)
+    return parser
+
+
+def protocol_of(args: argparse.Namespace) -> Protocol:
+    """The preset, and over it what was given."""
+    given = {field.name: value for field in fields(Protocol) if (value := getattr(args, field.name)) not in (None, [])}
+    given |= {name: tuple(dict.fromkeys(value)) for name, value in given.items() if isinstance(value, list)}
+    preset = PRESETS[args.architecture]
+    return replace(quick(preset) if args.quick else preset, **given)
+
+
+def _check(args: argparse.Namespace) -> None:
+    if args.analysis_level == "participant":
+        return
+    if not (args.label_column and args.positive):
+        raise UsageError("The group level needs --label-column and --positive.")
+    if args.model:
+        raise UsageError("--model belongs to the participant level.")
+    if args.folds == 1:
+        raise UsageError("A search needs at least 2 --folds.")
+
+
+def job(args: argparse.Namespace) -> int:
+    _check(args)
+    limit_threads(args.nprocs)
+    from resectionprep.dataset import subject_labels
+    from resectionprep.workflows.execution import Runner
+
+    root, labels = args.bids_dir, subject_labels(args.bids_dir, args.participant_label)
+    for written in filter(None, (args.out_dir, args.work_dir)):
+        require_outside(written, root)
+    runner = Runner.of(options(Execution, args))
+    if args.analysis_level == "participant":
+        from resectionprep.workflows.run import exit_code
+        from resectionprep.workflows.tle import run_maps
+
+        return exit_code(run_maps(root, args.out_dir, labels, common.selection(args), args.model, runner))
+    from resectionprep.tle.cohort import Question
+    from resectionprep.workflows.tle_study import run_study
+
+    lists = {name: tuple(getattr(args, name)) for name in ("positive", "negative", "subgroups")}
+    question = options(Question, args, table=args.participants_file or root / "participants.tsv", **lists)
+    protocol = protocol_of(args)
+    run_study(root, args.out_dir, labels, question, protocol, runner, args.ratings, args.reader_cases, args.dry_run)
+    return 0
+
+
+def main(argv: list[str] | None = None) -> int:
+    return execute(job, build_parser().parse_args(argv))

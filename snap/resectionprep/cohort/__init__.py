@@ -1,0 +1,1 @@
+"""The group level: every subject of a finished run, side by side."""

@@ -1,0 +1,42 @@
+"""How often each place in the template was resected."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from resectionprep.cavity.supplied import read_mask
+from resectionprep.cohort.members import Member
+from resectionprep.imaging.masks import on_grid
+from resectionprep.imaging.volume import Volume
+from resectionprep.spaces.mni import GRID
+
+
+@dataclass(frozen=True, eq=False)
+class Frequency:
+    """Shares of the patients, as they are and with right-sided ones `flipped` to the left; and how each got in."""
+
+    plain: Volume
+    flipped: Volume
+    registration: dict[str, str]
+
+
+def _in_template(member: Member) -> tuple[np.ndarray, str] | None:
+    if member.path("template_removed").exists():
+        return on_grid(read_mask(member.path("template_removed")), GRID).data, "non-linear"
+    for output, key in (("removed", "PreopToTemplate"), ("cavity", "PostopToTemplate")):
+        if member.path(output).exists() and key in member.facts:
+            return on_grid(read_mask(member.path(output)).moved(np.array(member.facts[key])), GRID).data, "affine"
+    return None
+
+
+def frequency(cohort: list[Member]) -> Frequency:
+    """Each patient counts once, by the first session that QC trusts."""
+    plain, flipped = np.zeros((2, *GRID.shape), np.float32)
+    counted: dict[str, str] = {}
+    for member in cohort:
+        if member.trusted and f"sub-{member.label}" not in counted and (found := _in_template(member)):
+            mask, counted[f"sub-{member.label}"] = found
+            plain += mask
+            flipped += mask[::-1] if member.facts["Side"] == "right" else mask  # The grid is symmetric.
+    patients = max(len(counted), 1)
+    return Frequency(Volume(plain / patients, GRID.affine), Volume(flipped / patients, GRID.affine), counted)

@@ -1,0 +1,75 @@
+"""Writing the group level's files."""
+
+import base64
+import logging
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from resectionprep import derivatives
+from resectionprep.cohort.frequency import frequency
+from resectionprep.cohort.members import ORDER, Member, members
+from resectionprep.cohort.tables import long_table, wide_table
+from resectionprep.errors import MissingInputError
+from resectionprep.files import atomic, write_json, write_text
+from resectionprep.imaging.resampling import sample
+from resectionprep.imaging.template import shipped_template
+from resectionprep.imaging.volume import Volume
+from resectionprep.reports import page, pictures
+from resectionprep.reports.planes import AXIAL, Plane
+from resectionprep.settings import MNI
+from resectionprep.tables import write_table
+
+log = logging.getLogger(__name__)
+
+
+def _map_picture(title: str, shares: Volume, count: int) -> pictures.Picture:
+    def paint(axes: Axes, plane: Plane) -> None:
+        pictures.paint_scan(axes, plane, sample(shipped_template().head, plane.points))
+        values = np.ma.masked_less(sample(shares, plane.points, order=0), 1e-6)
+        axes.imshow(values.T, cmap="autumn", origin="lower", vmin=0, vmax=shares.data.max(), alpha=0.8)
+
+    planes = [Plane.through(np.array([0, 0, z]), AXIAL, np.eye(4)) for z in (-40, -26, -14, 5, 25, 50)]
+    caption = f"From red, the rarest, to yellow, {shares.data.max():.0%} of {count} patients."
+    return pictures.draw(title, caption, [planes], paint)
+
+
+def _thumbnail(member: Member) -> str | None:
+    path = derivatives.thumbnail(member.out_dir, member.label, member.session)
+    return base64.b64encode(path.read_bytes()).decode() if path.exists() else None
+
+
+def write_group(out_dir: Path, labels: list[str], sessions: tuple[str, ...], estimated: bool) -> None:
+    if not (out_dir / "dataset_description.json").exists():
+        raise MissingInputError(f"{out_dir} has no results: run the participant level first.")
+    derivatives.require_ours(out_dir)
+    derivatives.ignore_extras(out_dir)
+    cohort = [member for label in labels for member in members(out_dir, label, sessions)]
+    write_table(long_table(cohort), out_dir / "group_seg-DKT_desc-remnant_volumes.tsv")
+    write_table(wide_table(cohort, estimated), out_dir / "group_seg-DKT_desc-patients_volumes.tsv")
+
+    found, drawn = frequency(cohort), []
+    unmapped = [f"sub-{label}" for label in labels if f"sub-{label}" not in found.registration]
+    for desc, title, shares in (
+        ("frequency", "Resection frequency", found.plain),
+        ("frequencyleft", "Resection frequency, with right-sided operations flipped to the left", found.flipped),
+    ):
+        path = out_dir / f"group_space-{MNI}_label-resection_desc-{desc}_probseg.nii.gz"
+        with atomic(path) as partial:
+            shares.save(partial)
+        write_json(
+            derivatives.sidecar(path), {"Description": title, "Included": found.registration, "LeftOut": unmapped}
+        )
+        drawn += [_map_picture(title, shares, len(found.registration))] if found.registration else []
+
+    listed = sorted(cohort, key=lambda member: ORDER.index(member.status))
+    counts = Counter(member.status for member in listed)
+    rows = [(member, _thumbnail(member)) for member in listed]
+    affine = sum(kind == "affine" for kind in found.registration.values())
+    html = page.render("group.html", rows=rows, counts=counts.items(), pictures=drawn, unmapped=unmapped, affine=affine)
+    write_text(out_dir / "group.html", html)
+    log.info("%s. See %s", ", ".join(f"{count} {status}" for status, count in counts.items()), out_dir / "group.html")
+    for member in (member for member in listed if not member.facts):
+        log.warning("sub-%s: %s. %s", member.label, member.status, member.remark)

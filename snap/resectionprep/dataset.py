@@ -1,0 +1,185 @@
+"""Finding a subject's scans in a BIDS data set. No session is ever guessed."""
+
+import json
+import logging
+import re
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from urllib.parse import unquote
+
+from resectionprep.errors import BadDataError, InvalidDatasetError, NothingMatchedError, UsageError
+from resectionprep.imaging.conform import Source
+
+log = logging.getLogger(__name__)
+
+LABEL = r"[A-Za-z0-9+]+"
+_SURGERY = r"(op|operative|operation|surg|surgery|surgical|resection)"
+_TIME = r"\d+(h|d|w|m|y|wk|mo|yr|(hour|day|week|month|year)s?)?"
+_PREOP = re.compile(rf"pre{_SURGERY}?({_TIME})?", re.IGNORECASE)
+_POSTOP = re.compile(rf"({_TIME})?post{_SURGERY}?({_TIME})?", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Scan:
+    """The T1w that stands for a session, the `uri` that sidecars know it by, and how many the session had."""
+
+    session: str
+    path: Path
+    uri: str
+    candidates: int = 1
+
+    @property
+    def name(self) -> str:
+        """The user's own name for it, also if it had to be converted."""
+        return unquote(self.uri.rpartition("/")[2])
+
+
+@dataclass(frozen=True)
+class Subject:
+    label: str
+    preop: Scan | None
+    postops: tuple[Scan, ...]
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The user's word on sessions, pybids filters under t1w, preop and postop, and a second data set."""
+
+    preop_session: str | None = None
+    postop_sessions: tuple[str, ...] = ()
+    ignore_preop: bool = False
+    filters: dict[str, dict] = field(default_factory=dict)
+    preop_bids_dir: Path | None = None
+
+
+def read_filters(path: Path) -> dict[str, dict]:
+    try:
+        filters = {key.lower(): dict(value) for key, value in json.loads(path.read_bytes()).items()}
+    except (OSError, ValueError, TypeError, AttributeError) as error:
+        raise UsageError(f"{path} is not a JSON object of BIDS filters: {error}") from error
+    if not filters.keys() & {"t1w", "preop", "postop"}:
+        raise UsageError(f"{path} has none of the keys t1w, preop and postop.")
+    return filters
+
+
+def subject_labels(root: Path, wanted: list[str]) -> list[str]:
+    """The labels in `wanted`, with or without `sub-`; every subject if that is empty."""
+    if not (root / "dataset_description.json").is_file():
+        raise InvalidDatasetError(f"{root} is not a BIDS data set: it has no dataset_description.json.")
+    labels = [label.removeprefix("sub-") for label in wanted]
+    labels = labels or sorted(path.name.removeprefix("sub-") for path in root.glob("sub-*") if path.is_dir())
+    if not labels:
+        raise NothingMatchedError(f"{root} has no sub-* folders.")
+    return list(dict.fromkeys(labels))
+
+
+def sort_sessions(found: list[str], selection: Selection) -> tuple[str | None, list[str]]:
+    """The pre-op session, if any, and the post-op sessions among those `found`."""
+    listed = f"Sessions with a T1w: {', '.join(found)}."
+    if selection.preop_session in selection.postop_sessions:
+        raise UsageError(f"Session {selection.preop_session} cannot be both pre-op and post-op.")
+    if selection.postop_sessions:
+        postops = [label for label in found if label in selection.postop_sessions]
+    else:
+        postops = [label for label in found if _POSTOP.fullmatch(label) and label != selection.preop_session]
+    if not postops:
+        raise NothingMatchedError(
+            f"No post-op session. {listed} Name the sessions with --postop-session and --preop-session."
+        )
+    if selection.ignore_preop:
+        return None, postops
+    others = [label for label in found if label not in postops]
+    if selection.preop_session in others:
+        return selection.preop_session, postops
+    others = [label for label in others if not _POSTOP.fullmatch(label)]
+    preops = [] if selection.preop_session else [label for label in others if _PREOP.fullmatch(label)]
+    if len(preops) > 1 or (others and not preops):
+        raise NothingMatchedError(
+            f"It is not clear which session is pre-op. {listed} Name it with --preop-session, "
+            "or do without it with --ignore preop."
+        )
+    return (preops[0] if preops else None), postops
+
+
+def _choose(session: str, paths: list[Path], root: Path, link: str) -> Scan:
+    """No contrast agent first, then the smallest voxels, then the last run or name."""
+
+    def merit(path: Path) -> tuple:
+        run = re.search(r"_run-(\d+)", path.name)
+        size = round(Source.open(path).stored.voxel_mm3, 2)
+        return "_ce-" not in path.name, -size, int(run[1]) if run else 0, path.name
+
+    path = max(paths, key=merit)
+    return Scan(session, path, f"bids:{link}:{path.relative_to(root).as_posix()}", len(paths))
+
+
+class Index:
+    """One subject's T1w scans in one data set, which sidecars call `link`. No other subject is looked at."""
+
+    def __init__(self, root: Path, label: str, filters: dict[str, dict], link: str = "raw"):
+        from bids.layout import BIDSLayout, BIDSLayoutIndexer
+
+        if not (re.fullmatch(LABEL, label) and (root / f"sub-{label}").is_dir()):
+            raise NothingMatchedError(f"{root} has no subject with the label {label} (labels are letters and digits).")
+        ignore = [re.compile(rf"^/(?!sub-{re.escape(label)}(/|$))"), re.compile(r"/\.")]
+        indexer = BIDSLayoutIndexer(validate=False, index_metadata=False, ignore=ignore)
+        self.root, self.label, self.filters, self.link = root, label, filters, link
+        self.layout = BIDSLayout(root, validate=False, indexer=indexer)
+
+    def t1ws(self, *keys: str) -> dict[str, list[Path]]:
+        """The scans that pass these filters, by session; "" stands for none."""
+        from bids.layout import Query
+
+        query = {name: value for key in ("t1w", *keys) for name, value in self.filters.get(key, {}).items()}
+        query = {name: Query.NONE if v is None else Query.ANY if v == "*" else v for name, v in query.items()}
+        try:
+            files = self.layout.get(**{"suffix": "T1w", "datatype": "anat", "extension": [".nii", ".nii.gz"]} | query)
+        except ValueError as error:
+            raise UsageError(f"The BIDS filter {query} cannot be used: {error}") from error
+        sessions: dict[str, list[Path]] = {}
+        for path in (Path(file.path) for file in files):
+            folders = path.relative_to(self.root).parts[:-2]
+            named = re.fullmatch(rf"sub-{LABEL}(?:/ses-({LABEL}))?", "/".join(folders))
+            if named and not re.search(r"_part-(phase|real|imag)", path.name):
+                if not path.name.startswith("_".join(folders) + "_"):
+                    raise BadDataError(f"{path} is named for another subject or session than its folder's.")
+                sessions.setdefault(named[1] or "", []).append(path)
+        return sessions
+
+    def scan(self, role: str, session: str) -> Scan:
+        if not (paths := self.t1ws(role).get(session)):
+            raise NothingMatchedError(f"No T1w of session {session} passes the BIDS filter for {role}.")
+        return _choose(session, paths, self.root, self.link)
+
+
+def find_subject(root: Path, label: str, selection: Selection) -> Subject:
+    """Pick a T1w for the pre-op session and for each post-op one."""
+    after = before = Index(root, label, selection.filters)
+    if not (found := sorted(filter(None, after.t1ws()))):
+        raise NothingMatchedError(f"No T1w scan matches sub-{label}/ses-*/anat/*_T1w.nii[.gz] and the filters.")
+    other = None if selection.ignore_preop else selection.preop_bids_dir
+    preop, postops = sort_sessions(found, replace(selection, ignore_preop=True) if other else selection)
+    if other and (other / f"sub-{label}").is_dir():
+        before = Index(other, label, selection.filters, "preop")
+        preop = only_preop(sorted(before.t1ws()), selection.preop_session)
+        if preop in postops:
+            raise UsageError(f"Session {preop} cannot be both pre-op and post-op.")
+    elif other:
+        log.warning("sub-%s is not in %s, so it has no pre-op scan", label, other)
+    if unused := [session for session in found if session not in (preop, *postops)]:
+        log.info("sub-%s: sessions not used: %s", label, ", ".join(unused))
+    earlier = None if preop is None else replace(before.scan("preop", preop), session=preop or "preop")
+    return Subject(label, earlier, tuple(after.scan("postop", session) for session in postops))
+
+
+def only_preop(found: list[str], named: str | None) -> str:
+    """The pre-op session of a subject whose post-op scans, if any, are not wanted: the one named, or the only one."""
+    likely = [label for label in found if label == named] if named else [s for s in found if _PREOP.fullmatch(s)]
+    if not (likely or named):
+        likely = [label for label in found if not _POSTOP.fullmatch(label)]
+    if len(likely) != 1:
+        raise NothingMatchedError(
+            f"It is not clear which session is pre-op. Sessions with a T1w: {', '.join(found) or 'none'}. "
+            "Name it with --preop-session."
+        )
+    return likely[0]

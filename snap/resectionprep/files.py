@@ -1,0 +1,81 @@
+"""Writing files so that a reader never sees half of one, and never into the input."""
+
+import gzip
+import hashlib
+import json
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from pathlib import Path
+
+from resectionprep.errors import MissingInputError, UsageError
+
+PARTIAL = ".partial-"
+
+
+def require_outside(folder: Path, data_set: Path) -> None:
+    """Refuse a folder that would write into an input data set."""
+    if folder.is_relative_to(data_set) and not folder.is_relative_to(data_set / "derivatives"):
+        raise UsageError(f"{folder} lies in the input {data_set}. Use a folder outside it or under its derivatives/.")
+
+
+def require_file(path: Path) -> None:
+    if not path.exists():
+        hint = " It is a link to nothing: in a DataLad data set, run `datalad get`." * path.is_symlink()
+        raise MissingInputError(f"{path} does not exist.{hint}")
+
+
+@lru_cache(maxsize=256)
+def _digest(path: Path, *_stamp: int) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def digest(path: Path) -> str:
+    """A file's SHA-256. It is read again only after a change, which `cp -p` cannot hide from its ctime."""
+    require_file(path)
+    try:
+        stat = path.stat()
+        return _digest(path, stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+    except OSError as error:
+        raise MissingInputError(f"{path} cannot be read: {error.strerror}.") from error
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a hidden name with the same suffix, and rename it to `path` if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f"{PARTIAL}{uuid.uuid4().hex[:8]}-{path.name}")
+    try:
+        yield partial
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def copy(source: Path, target: Path) -> None:
+    """Copy a file, and compress it if only the target is a `.gz`. The same source always gives the same bytes."""
+    if target.suffix != ".gz" or source.suffix == ".gz":
+        shutil.copyfile(source, target)
+        return
+    with source.open("rb") as plain, target.open("wb") as file, gzip.GzipFile("", "wb", 2, file, mtime=0) as packed:
+        shutil.copyfileobj(plain, packed, 2**22)
+
+
+def write_text(path: Path, text: str) -> Path:
+    with atomic(path) as partial:
+        partial.write_text(text, encoding="utf-8")
+    return path
+
+
+def write_json(path: Path, content: object) -> Path:
+    return write_text(path, json.dumps(content, indent=2, allow_nan=False) + "\n")
+
+
+def add_lines(path: Path, lines: list[str]) -> None:
+    """Make sure that a text file has these lines, and keep those that it has."""
+    present = path.read_text(encoding="utf-8").splitlines() if path.exists() else []
+    if missing := [line for line in lines if line not in present]:
+        write_text(path, "\n".join([*present, *missing]) + "\n")

@@ -1,0 +1,1 @@
+"""Geometry, intensity and registration."""

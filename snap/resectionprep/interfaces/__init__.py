@@ -1,0 +1,1 @@
+"""Nipype wrappers: files in, one function called, files out."""

@@ -1,0 +1,82 @@
+"""Stages that find the cavity."""
+
+from pathlib import Path
+
+import numpy as np
+
+from resectionprep import qc
+from resectionprep.cavity import components, networks, supplied
+from resectionprep.imaging.conform import Source
+from resectionprep.imaging.resampling import block_mean, resample, resample_support
+from resectionprep.imaging.template import COARSE, FINE, shipped_template
+from resectionprep.imaging.volume import Volume
+from resectionprep.interfaces.base import stage
+from resectionprep.networks.folder import Network
+
+
+@stage(files=("image", "preop"))
+def ToTemplate(image: Path, to_template: Path, preop: Path | None = None, to_preop: Path | None = None) -> dict:
+    """Put a scan on the networks' grid, and beside it the pre-op scan as it lies after rigid alignment."""
+    affine = np.loadtxt(to_template)
+    results = {"image": resample(Volume.load(image).moved(affine), FINE).save("image.npy")}
+    if preop and to_preop:
+        placed = Volume.load(preop).moved(affine @ np.linalg.inv(np.loadtxt(to_preop)))
+        results["preop"] = resample(placed, FINE).save("preop.npy")
+    return results
+
+
+@stage(files=("found", "alone"), heavy=True)
+def Find(image: Path, weights: Path, preop: Path | None = None) -> dict:
+    """Look for cavities. Given a pre-op scan, look without it too, as a check."""
+    scan, finder = Volume.load(image), Network.of(weights)
+    alone = networks.find(scan, None, finder).save("alone.npy")
+    if preop is None:
+        return {"found": alone}
+    return {"found": networks.find(scan, Volume.load(preop), finder).save("found.npy"), "alone": alone}
+
+
+@stage(files=("axial", "coronal", "sagittal"))
+def ExportSlices(image: Path, found: Path | None = None, preop: Path | None = None) -> dict:
+    """The slices through what was `found`; with no finder, all of them."""
+    scan, before = Volume.load(image), Volume.load(preop) if preop else None
+    views = networks.export_slices(scan, before, Volume.load(found)) if found else networks.all_slices(scan)
+    return {view: networks.save_slices(stacks, Path(f"{view}.npz")) for view, stacks in views.items()}
+
+
+@stage(files=("probability",), heavy=True)
+def Outline(slices: Path, view: str, weights: Path) -> dict:
+    probability = networks.outline(networks.load_slices(slices), view, Network.of(weights))
+    return {"probability": probability.save(f"{view}.npy")}
+
+
+@stage(files=("probability",))
+def Vote(axial: Path, coronal: Path, sagittal: Path) -> dict:
+    return {"probability": networks.vote(*map(Volume.load, (axial, coronal, sagittal))).save("voted.npy")}
+
+
+@stage(files=("mask", "probability", "views"), values=("measures",))
+def Components(
+    voted: Path, axial: Path, coronal: Path, sagittal: Path, source: Path, to_template: Path, largest_only: bool,
+    found: Path | None = None, alone: Path | None = None,
+) -> dict:  # fmt: skip
+    """Keep the credible components, and bring them to the scan's own grid."""
+    to_scan, votes = np.linalg.inv(np.loadtxt(to_template)), Volume.load(voted)
+    finds = Volume.load(found) if found else Volume(block_mean(votes.data), COARSE.affine)
+    kept = components.credible(votes, finds, float(np.linalg.det(to_scan)), largest_only)
+    grid = Source.open(source).grid
+    probability = resample_support(kept.moved(to_scan), grid)
+    views = [Volume.load(view) for view in (sagittal, coronal, axial)]
+    return {
+        "mask": probability.with_data(probability.data > 0.5).save("mask.npy"),
+        "probability": probability.save("probability.npy"),
+        "views": networks.ballots([view.moved(to_scan) for view in views], grid).save("views.npy"),
+        "measures": qc.network_measures(views, kept, finds, Volume.load(alone) if alone else None),
+    }
+
+
+@stage(files=("mask", "probability"), values=("measures",))
+def SuppliedMask(given: Path, source: Path, to_template: Path) -> dict:
+    brain = shipped_template().brain_of(np.loadtxt(to_template), margin_mm=10)
+    mask = supplied.read_mask_for(given, Source.open(source).grid, brain)
+    probability = mask.with_data(mask.data.astype(np.float32))
+    return {"mask": mask.save("mask.npy"), "probability": probability.save("probability.npy"), "measures": {}}

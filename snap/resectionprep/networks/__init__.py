@@ -1,0 +1,1 @@
+"""Keras architectures, model folders and inference."""

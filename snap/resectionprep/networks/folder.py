@@ -1,0 +1,121 @@
+"""Model folders: `model.json` and one file of plain arrays for each network. Loading one runs no code."""
+
+from __future__ import annotations
+
+import json
+import zipfile
+import zlib
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from tokenize import TokenError
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from resectionprep.errors import BadDataError, MissingInputError
+from resectionprep.files import atomic, digest, write_json
+from resectionprep.networks.classifier import Classifier
+from resectionprep.networks.efficientnet import EfficientUNet
+from resectionprep.networks.unet import UNet
+
+if TYPE_CHECKING:
+    import keras
+
+FORMAT_VERSION = 1
+UNFINISHED = "unfinished"
+Architecture = UNet | EfficientUNet | Classifier
+_KINDS: dict[str, type[Architecture]] = {"unet": UNet, "efficientnet": EfficientUNet, "classifier": Classifier}
+_MOST_BYTES, _LARGEST_SIZE = 2**30, 1024
+_DAMAGE = (ValueError, KeyError, TypeError, AttributeError, EOFError, TokenError, zlib.error, zipfile.BadZipFile)
+
+
+def read_manifest(folder: Path) -> dict:
+    manifest = folder / "model.json"
+    if not manifest.is_file() and (folder / UNFINISHED).is_dir():
+        raise MissingInputError(f"{folder} is not finished: run the same resectionprep-train command again.")
+    if not manifest.is_file():
+        raise MissingInputError(f"{folder} is not a model folder: it has no model.json.")
+    try:
+        content = json.loads(manifest.read_bytes())
+        version, _ = content["format_version"], content["networks"].keys()
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise BadDataError(f"{manifest} is damaged ({error!r}).") from error
+    if version != FORMAT_VERSION:
+        raise BadDataError(
+            f"{folder} has model format {version}, and this release reads format {FORMAT_VERSION}: "
+            "upgrade resectionprep."
+        )
+    return content
+
+
+def _architecture(entry: dict) -> Architecture:
+    (kind,) = entry.keys() & _KINDS.keys()
+    sizes = np.hstack(list(entry[kind].values()))
+    if sizes.dtype.kind not in "ib" or sizes.min() < 0 or sizes.max() > _LARGEST_SIZE or sizes.size > 16:
+        raise ValueError(f"a network's sizes must be whole numbers up to {_LARGEST_SIZE}")
+    return _KINDS[kind](**{key: tuple(v) if isinstance(v, list) else v for key, v in entry[kind].items()})  # type: ignore[arg-type]
+
+
+@dataclass(frozen=True)
+class Network:
+    """One network of a model folder, checked against its checksum."""
+
+    architecture: Architecture
+    weights: Path
+    sha256: str
+    training: list[dict] = field(compare=False)
+
+    @classmethod
+    def open(cls, folder: Path, name: str) -> Network:
+        try:
+            entry = read_manifest(folder)["networks"][name]
+            network = cls(_architecture(entry), folder / f"{name}.npz", entry["sha256"], entry["training"])
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise BadDataError(f"{folder}/model.json is damaged or lacks the {name} network ({error!r}).") from error
+        if not network.weights.is_file() or digest(network.weights) != network.sha256:
+            raise BadDataError(f"{network.weights} is missing or damaged: its checksum is not model.json's.")
+        return network
+
+    @classmethod
+    def of(cls, weights: Path) -> Network:
+        return cls.open(weights.parent, weights.stem)
+
+    def build(self) -> keras.Model:
+        try:
+            with np.load(self.weights, allow_pickle=False) as file:
+                if sum(member.file_size for member in file.zip.infolist()) > _MOST_BYTES:
+                    raise ValueError("it unpacks to over 1 GB")
+                arrays = [array.astype(np.float32) for array in file.values()]
+            if not all(np.isfinite(array).all() for array in arrays):
+                raise ValueError("some weights are not numbers")
+            model = self.architecture.build()
+            model.set_weights(arrays)
+        except _DAMAGE as error:
+            cause = str(error).partition("\n")[0]
+            raise BadDataError(f"{self.weights} does not hold the plain weights of its network: {cause}") from error
+        for layer in normalisations(model):
+            layer.finalize_state()
+        return model
+
+
+def normalisations(model: keras.Model) -> list[keras.Layer]:
+    """The layers that compute with a copy of their weights, which `finalize_state` renews."""
+    return [layer for layer in model._flatten_layers() if hasattr(layer, "finalize_state")]
+
+
+def amend_manifest(folder: Path, **entries: Any) -> None:
+    empty = {"format_version": FORMAT_VERSION, "networks": {}}
+    content = read_manifest(folder) if (folder / "model.json").exists() else empty
+    networks = content["networks"] | entries.pop("networks", {})
+    write_json(folder / "model.json", content | entries | {"networks": networks})
+
+
+def save_network(folder: Path, name: str, architecture: Architecture, model: keras.Model, training: list[dict]) -> None:
+    """Add a network to a model folder, or replace it. `training` lists the schedules that it went through."""
+    weights = folder / f"{name}.npz"
+    with atomic(weights) as partial:
+        np.savez_compressed(partial, *(np.asarray(array, architecture.stored_as) for array in model.get_weights()))
+    kind = next(kind for kind, known in _KINDS.items() if isinstance(architecture, known))
+    amend_manifest(
+        folder, networks={name: {kind: asdict(architecture), "sha256": digest(weights), "training": training}}
+    )

@@ -1,0 +1,1 @@
+"""Labelling the brain's regions."""

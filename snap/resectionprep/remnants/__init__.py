@@ -1,0 +1,1 @@
+"""What was removed, and what is left."""

@@ -1,0 +1,103 @@
+"""Where iEEG contacts lie: in which region, and how far from the removed tissue."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from nibabel.affines import apply_affine
+from scipy import ndimage
+from scipy.spatial import KDTree
+
+from resectionprep import qc
+from resectionprep.errors import BadDataError, UserError
+from resectionprep.imaging.preparation import prepare
+from resectionprep.imaging.registration import rigid
+from resectionprep.imaging.resampling import sample
+from resectionprep.imaging.template import shipped_template
+from resectionprep.imaging.volume import Volume, bounding_box
+from resectionprep.imaging.warp import Warp
+from resectionprep.parcellation.regions import BY_INDEX, indices, select
+from resectionprep.remnants.electrodes import Electrodes
+
+COLUMNS = ["name", "source", "x", "y", "z", "index", "region", "distance_mm", "resected"]
+_REGION_WITHIN_MM = 5  # Grid contacts lie on the cortex, not in it.
+_AC_WITHIN_MM = 20
+
+Mapping = Callable[[np.ndarray], np.ndarray]
+
+
+@dataclass(frozen=True, eq=False)
+class Anatomy:
+    """The scan that the labels were drawn on, and how points get into its world from the scans at hand."""
+
+    image: Volume
+    to_template: np.ndarray
+    from_scans: dict[Path, Mapping]
+    template_warp: Warp | None
+
+    def mapping_from(self, scan: Path) -> Mapping:
+        """Any other T1w of the patient, such as one with the electrodes in, is registered rigidly."""
+        if known := self.from_scans.get(scan.resolve()):
+            return known
+        other = prepare(scan)
+        brain, guess = shipped_template().brain_of(other.to_template), np.linalg.inv(self.to_template)
+        to_anatomy = rigid(other.image, self.image, guess @ other.to_template, brain)
+        if qc.CHECKS["same_head"].level(qc.same_head(other.image, self.image, to_anatomy, brain)) == qc.FAIL:
+            raise BadDataError(f"{scan.name}, on which the contacts were marked, does not match the patient's scan.")
+        return lambda points: apply_affine(to_anatomy, points)
+
+
+def _placed(electrodes: Electrodes, anatomy: Anatomy) -> pd.DataFrame:
+    names, points, kind = electrodes.read()
+    given = np.isfinite(points).all(1)
+    mapping = anatomy.template_warp.to_fixed if kind == "template" else anatomy.mapping_from(electrodes.image)  # type: ignore[union-attr,arg-type]
+    if kind == "acpc" and np.linalg.norm(apply_affine(anatomy.to_template, mapping(np.zeros((1, 3))))) > _AC_WITHIN_MM:
+        raise BadDataError(f"{electrodes.table.name} is in ACPC space, but the T1w in its IntendedFor is not.")
+    if not given.any():
+        raise BadDataError(f"{electrodes.table.name} has no coordinates.")
+    points[given], points[~given] = mapping(points[given]), np.nan
+    near = sample(shipped_template().brain_of(anatomy.to_template, margin_mm=12), points[given], order=0)
+    if near.mean() < 0.75 or (given.sum() > 1 and np.ptp(points[given], axis=0).max() < 1):
+        raise BadDataError(f"The contacts of {electrodes.table.name} do not lie in the brain: check space and units.")
+    return pd.DataFrame(points, columns=list("xyz")).assign(name=names, source=electrodes.table.name)
+
+
+def signed_distance_mm(mask: Volume, points: np.ndarray) -> np.ndarray:
+    """To the mask's surface, taken halfway between its outer voxels and their neighbours. It is negative inside."""
+    local = mask.crop(bounding_box(mask.data > 0, 2))
+    inside = local.data > 0
+    rims = inside & ~ndimage.binary_erosion(inside), ndimage.binary_dilation(inside) & ~inside
+    to_inner, to_outer = (KDTree(local.with_data(rim).points()).query(points)[0] for rim in rims)
+    within = sample(mask, points, order=0) > 0
+    distance = np.maximum(np.where(within, to_outer, to_inner) - mask.grid.spacing_mm.min() / 2, 0.01)
+    return np.where(within, -distance, distance)
+
+
+def _region_at(labels: Volume, point: np.ndarray) -> int:
+    local = labels.crop(labels.grid.box_around(point[None], _REGION_WITHIN_MM))
+    tissue = local.with_data((local.data > 0) & ~select(local.data, indices("fluid")))
+    away_mm = np.linalg.norm(tissue.points() - point, axis=1)
+    return int(local.data[tissue.data][away_mm.argmin()]) if (away_mm <= _REGION_WITHIN_MM).any() else 0
+
+
+def contact_table(
+    sets: tuple[Electrodes, ...], anatomy: Anatomy, labels: Volume, removed: Volume | None
+) -> tuple[pd.DataFrame, list[str]]:
+    """A row for each contact, and why any file was refused. `removed` is None when it is not to be trusted."""
+    parts, refusals = [], []
+    for electrodes in sets:
+        try:
+            parts.append(_placed(electrodes, anatomy))
+        except UserError as error:
+            refusals.append(f"iEEG contacts were refused: {error}")
+    table = pd.concat(parts or [pd.DataFrame()], ignore_index=True).reindex(columns=COLUMNS)
+    placed = table["x"].notna()
+    points = table.loc[placed, list("xyz")].to_numpy(float)
+    found = pd.Series([_region_at(labels, point) for point in points], table.index[placed], "Int64").replace(0, pd.NA)
+    table["index"], table["region"] = found, found.map({index: region.name for index, region in BY_INDEX.items()})
+    if removed is not None and removed.data.any() and len(points):
+        table.loc[placed, "distance_mm"] = signed_distance_mm(removed, points)
+    table["resected"] = (table["distance_mm"] < 0).astype("Int8").where(table["distance_mm"].notna())
+    return table, refusals

@@ -1,0 +1,58 @@
+"""The remnant table. What is not known is NaN here and n/a on disk, never 0."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from resectionprep.imaging.volume import Volume
+from resectionprep.parcellation.regions import REGIONS, Region
+from resectionprep.qc import PASS, WARN
+
+UNASSIGNED = "removed-outside-any-region"
+_CUT_MM2 = 200  # More than a brain touches the sides of a box cropped tightly around it.
+
+
+def label_volumes(labels: Volume, removed: Volume, edge: Volume | None = None) -> tuple[pd.DataFrame, float]:
+    """Pre-op and resected mm³ by label, and the removed mm³ in no known region. All lie on one grid.
+
+    A region that is cut by `edge`, the border of the field of view, has no known volume and is left out.
+    """
+    if not labels.grid.matches(removed.grid):
+        raise ValueError("The labels and the mask lie on different grids; resample one of them first.")
+    preop = np.bincount(labels.data.ravel())
+    resected = np.bincount(labels.data[removed.data > 0], minlength=len(preop))
+    known = preop > 0
+    if edge is not None:
+        touching = np.bincount(labels.data[edge.data > 0], minlength=len(preop))
+        known &= touching * labels.grid.voxel_mm3 ** (2 / 3) < _CUT_MM2
+    known[0] = False
+    volumes = pd.DataFrame({"preop_mm3": preop, "resected_mm3": resected})[known]
+    return volumes * labels.grid.voxel_mm3, float(resected[~known].sum()) * labels.grid.voxel_mm3
+
+
+def remnant_table(
+    volumes: pd.DataFrame,
+    unassigned_mm3: float,
+    status: str,
+    basis: str,
+    regions: Sequence[Region] = REGIONS,
+) -> pd.DataFrame:
+    """A row for index 0 and one for every region. What was removed is known only if QC passed or warned."""
+    rows = [(0, UNASSIGNED, "n/a"), *((region.index, region.name, region.hemisphere) for region in regions)]
+    table = pd.DataFrame(rows, columns=["index", "name", "hemisphere"]).join(volumes, on="index")
+    if status not in (PASS, WARN):
+        table["resected_mm3"] = np.nan
+    else:
+        table.loc[0, "resected_mm3"] = unassigned_mm3
+    table["remnant_mm3"] = table["preop_mm3"] - table["resected_mm3"]
+    table["resected_percent"] = 100 * table["resected_mm3"] / table["preop_mm3"]
+    return table.assign(status=status, basis=basis)
+
+
+def read_table(path: Path) -> pd.DataFrame:
+    """One of our tables, with NaN for n/a in its numbers. Its text stays as it is."""
+    table = pd.read_csv(path, sep="\t", keep_default_na=False, dtype={"session": str})
+    numbers = table.filter(regex=r"_(mm3?|percent|share)$|^(dropped|resected|[xyz])$")
+    return table.assign(**numbers.apply(pd.to_numeric, errors="coerce"))

@@ -1,0 +1,1 @@
+"""Reports: pages, pictures and the PDF."""

@@ -1,0 +1,31 @@
+"""HTML pages that load nothing."""
+
+import base64
+import hashlib
+from pathlib import Path
+
+import jinja2
+
+from resectionprep import __version__
+from resectionprep.reports.citations import cite
+from resectionprep.reports.content import DISCLAIMER, LEAST_PERCENT, number
+
+_templates = jinja2.Environment(
+    loader=jinja2.PackageLoader("resectionprep", "reports"), autoescape=True, undefined=jinja2.StrictUndefined
+)
+_templates.filters["number"] = number
+
+
+def render(template: str, script: str = "", /, **values: object) -> str:
+    """`script` is the only one that the page's policy lets run."""
+    allowed = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    common = {"version": __version__, "disclaimer": DISCLAIMER, "script": script, "script_hash": allowed}
+    return _templates.get_template(template).render(common | values)
+
+
+def subject(label: str, sections: list[dict], methods: list[str]) -> str:
+    """`sections` are `section_content`s with their `pictures` and `slices`."""
+    text, references = cite(methods)
+    viewer = Path(__file__).with_name("viewer.js").read_text(encoding="utf-8")
+    values = {"methods": text, "references": references, "least_percent": LEAST_PERCENT}
+    return render("subject.html", viewer, label=label, sections=sections, **values)

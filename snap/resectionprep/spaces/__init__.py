@@ -1,0 +1,1 @@
+"""Results in other spaces: the template's, and that of a diffusion or functional scan."""

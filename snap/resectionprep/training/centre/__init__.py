@@ -1,0 +1,1 @@
+"""Training the cavity networks on a centre's own scans and masks."""

@@ -1,0 +1,122 @@
+"""The finder and the three outliners, trained on a centre's cases."""
+
+import logging
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+import keras
+import numpy as np
+
+from resectionprep.cavity import encoding
+from resectionprep.imaging.masks import sites
+from resectionprep.imaging.resampling import block_mean
+from resectionprep.imaging.template import COARSE, FINE
+from resectionprep.imaging.volume import Grid, Volume
+from resectionprep.networks.folder import Network
+from resectionprep.networks.inference import prefers_bfloat16
+from resectionprep.training import cavity
+from resectionprep.training.cavity import Example
+from resectionprep.training.centre.cases import Case, head_of
+from resectionprep.training.centre.method import Method
+from resectionprep.training.fitting import Batch, Schedule, fit
+from resectionprep.training.simulation.anatomy import another_person
+from resectionprep.training.simulation.fields import warp
+from resectionprep.training.simulation.head import Head
+from resectionprep.training.simulation.scanner import Scanner
+
+log = logging.getLogger(__name__)
+
+NETWORKS = ("finder", *encoding.VIEWS)
+_LEAST_PAIRED = 0.2
+_FIRST_CASES = 8
+
+
+def _in_turn(cases: list[Case], rng: np.random.Generator) -> Iterator[Case]:
+    while True:
+        yield from (cases[number] for number in rng.permutation(len(cases)))
+
+
+def _heads(cases: list[Case], rng: np.random.Generator) -> Iterator[Head]:
+    for head in map(head_of, _in_turn(cases, rng)):
+        yield head.mirrored() if rng.random() < 0.5 else head
+
+
+def _varied(case: Case, grid: Grid, rng: np.random.Generator) -> Example:
+    """The case on `grid`, a little deformed, and as slightly different scanners would show it."""
+    positions = another_person(grid, rng)
+
+    def read(name: str) -> Volume:
+        volume = case.volume(name)
+        volume = Volume(block_mean(volume.data), COARSE.affine) if grid is COARSE else volume
+        return Volume(warp(volume, positions), grid.affine)
+
+    def scan(name: str) -> Volume:
+        image = read(name)
+        return image.with_data(Scanner.draw(rng, 0).scan(image, rng)) if rng.random() < 0.7 else image
+
+    return Example(scan("postop"), scan("preop") if case.facts["paired"] else None, read("cavity"))
+
+
+def _real_head(cases: Iterator[Case], rng: np.random.Generator) -> Example:
+    return _varied(next(cases), COARSE, rng)
+
+
+def _real_slab(cases: Iterator[Case], rng: np.random.Generator) -> Example:
+    case = next(cases)
+    parts = list(sites(Volume(case.array("cavity") > 0.5, FINE.affine), 6))
+    points = parts[rng.integers(len(parts))].points()
+    return _varied(case, cavity.slab_around((points.mean(0) + rng.choice(points)) / 2, rng), rng)
+
+
+def _batches(
+    name: str, cases: list[Case], simulated: float, paired: bool, folder: Path, rng: np.random.Generator
+) -> Iterator[Batch]:
+    def mixed(real: Callable, made_up: Callable, usable: list[Case]) -> Callable[[], Example]:
+        turns, heads = _in_turn(usable, rng), _heads(cases, rng)
+
+        def draw() -> Example:
+            example = made_up(heads, rng) if rng.random() < simulated else real(turns, rng)
+            return example if paired else example._replace(preop=None)
+
+        return draw
+
+    first = min(len(cases), _FIRST_CASES)
+    if name == "finder":
+        return cavity.finder_patches(mixed(_real_head, cavity.simulated_head, cases), rng, first)
+    draw = mixed(_real_slab, cavity.simulated_slab, [case for case in cases if case.facts["operated"]])
+    return cavity.outliner_slices(draw, Network.open(folder, "finder"), (name,), rng, first)
+
+
+def _blind_to_preop(name: str, model: keras.Model) -> None:
+    """Zero the weights on the pre-op channels. Examples without a pre-op scan leave them at zero."""
+    after, before = np.ones((1, 1, 1), np.float32), np.zeros((1, 1, 1), np.float32)
+    seen, unseen = (
+        encoding.finder_input(after, preop, after)
+        if name == "finder"
+        else encoding.outliner_input(after, preop, after, name, np.array([0]))
+        for preop in (before, None)
+    )
+    kernel = model.weights[0]
+    kernel.assign(kernel.numpy() * (seen == unseen).reshape(-1, 1))
+
+
+def train(names: list[str], cases: list[Case], _validation: list[Case], method: Method, folder: Path) -> None:
+    """Add these networks to a model folder. An epoch has one step for each case."""
+    real_share = np.mean([case.facts["paired"] for case in cases])
+    paired = bool(method.simulated + (1 - method.simulated) * real_share >= _LEAST_PAIRED)
+    if not paired:  # What it made of a pre-op scan would be anyone's guess.
+        log.warning("Under a fifth of the examples have a pre-op scan, so the model will judge post-op scans alone")
+    steps = method.epochs * (method.steps_per_epoch or round(len(cases) / (1 - method.simulated)))
+    for name in names:
+        new = cavity.FINDER if name == "finder" else cavity.OUTLINER
+        seed = method.random_seed + NETWORKS.index(name)
+        fit(
+            name,
+            Network.open(method.start, name) if method.start else new,
+            cavity.loss,
+            partial(_batches, name, cases, method.simulated, paired, folder),
+            Schedule(steps, method.learning_rate, seed=seed, bfloat16=prefers_bfloat16()),
+            folder,
+            None if paired else partial(_blind_to_preop, name),
+        )

@@ -1,0 +1,117 @@
+"""Matching a centre's masks with its scans, and splitting them by subject."""
+
+import logging
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from resectionprep import derivatives
+from resectionprep.dataset import Scan, Selection, Subject, find_subject
+from resectionprep.errors import MissingInputError, UsageError, UserError
+from resectionprep.files import digest
+
+log = logging.getLogger(__name__)
+
+_PARTS = 5
+
+
+@dataclass(frozen=True)
+class Session:
+    """A post-op scan with the user's mask of its cavity."""
+
+    subject: str
+    postop: Scan
+    preop: Scan | None
+    mask: Path
+
+    @property
+    def name(self) -> str:
+        return f"sub-{self.subject}_ses-{self.postop.session}"
+
+    @property
+    def content(self) -> list[str]:
+        """What it is known by, wherever its files lie."""
+        return [self.name, digest(self.mask), *(digest(scan.path) for scan in (self.postop, self.preop) if scan)]
+
+
+def _of_subject(bids_dir: Path, masks: Path, label: str, selection: Selection, faults: list[str]) -> list[Session]:
+    wanted = derivatives.sessions_with(masks, label, "cavity")
+    wanted = [name for name in wanted if name in (selection.postop_sessions or wanted)]
+    if not wanted:
+        log.warning("sub-%s has no mask, and is left out", label)
+        return []
+    subject = find_subject(bids_dir, label, selection)
+    scans, sessions = {scan.session: scan for scan in subject.postops}, []
+    for name in wanted:
+        mask = derivatives.find(masks, label, name, "cavity")
+        if mask and name in scans:
+            sessions.append(Session(label, scans.pop(name), subject.preop, mask))
+        else:
+            faults.append(f"sub-{label}: {mask} has no post-op scan. Is {name} missing from --postop-session?")
+    for name in scans:
+        log.warning("sub-%s ses-%s has no mask, and is left out", label, name)
+    return [session for session in sessions if session.content]
+
+
+def find_sessions(
+    bids_dir: Path, masks: Path, labels: list[str], selection: Selection, everyone: bool
+) -> tuple[list[Session], list[str]]:
+    """The sessions that have a mask, and what is wrong with the other masks. `everyone` adds the masks' subjects."""
+    masked = [path.name.removeprefix("sub-") for path in sorted(masks.glob("sub-*"))]
+    masked = [label for label in masked if any(masks.glob(f"sub-{label}/ses-*/anat/*_label-resection_mask.nii*"))]
+    sessions, faults = list[Session](), list[str]()
+    for label in sorted({*labels, *(masked if everyone else ())}):
+        try:
+            sessions += _of_subject(bids_dir, masks, label, selection, faults)
+        except UserError as error:
+            faults.append(f"sub-{label}: {error}")
+    if not (sessions or faults):
+        raise MissingInputError(
+            f"{masks} has no sub-X/ses-Y/anat/sub-X_ses-Y_label-resection_mask.nii[.gz] for the chosen scans."
+        )
+    return sessions, faults
+
+
+def subjects_of(sessions: list[Session]) -> dict[str, Subject]:
+    subjects: dict[str, Subject] = {}
+    for session in sessions:
+        known = subjects.get(session.subject, Subject(session.subject, session.preop, ()))
+        subjects[session.subject] = replace(known, postops=(*known.postops, session.postop))
+    return subjects
+
+
+@dataclass(frozen=True)
+class Split:
+    """Subject labels. All of a subject's sessions and slices go where the subject does."""
+
+    train: tuple[str, ...]
+    validation: tuple[str, ...] = ()
+    test: tuple[str, ...] = ()
+
+
+def _parts(labels: list[str], count: int, seed: int) -> list[tuple[str, ...]]:
+    shuffled = np.random.default_rng(seed).permutation(sorted(labels)).tolist()
+    return [tuple(sorted(shuffled[part::count])) for part in range(count)]
+
+
+def _split(labels: list[str], validation: tuple[str, ...], test: tuple[str, ...]) -> Split:
+    return Split(tuple(sorted(set(labels) - {*validation, *test})), validation, test)
+
+
+def final_split(labels: list[str], held_out: list[str], validated: bool, seed: int) -> Split:
+    """If it is `validated` and there are five subjects or more, a fifth of them choose the epoch."""
+    if unknown := sorted(set(held_out) - set(labels)):
+        raise UsageError(f"--held-out names subjects that have no mask or are not chosen: {', '.join(unknown)}.")
+    if not (rest := sorted(set(labels) - set(held_out))):
+        raise UsageError("--held-out leaves no subject to train on.")
+    validation = _parts(rest, _PARTS, seed)[-1] if validated else ()
+    return _split(rest, validation, tuple(sorted(set(held_out))))
+
+
+def fold_splits(labels: list[str], folds: int, validated: bool, seed: int) -> list[Split]:
+    """Each subject is tested once. If they are `validated`, five folds are split 3:1:1."""
+    if not 2 + validated <= folds <= len(labels):
+        raise UsageError(f"--folds must be at least {2 + validated} and at most the {len(labels)} subjects.")
+    parts = _parts(labels, folds, seed)
+    return [_split(labels, parts[fold - 1] if validated else (), parts[fold]) for fold in range(folds)]

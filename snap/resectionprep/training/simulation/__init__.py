@@ -1,0 +1,1 @@
+"""Simulated surgery in real scans."""

@@ -1,0 +1,217 @@
+"""Jobs side by side, jobs that are killed, the limits that a job is given, and a real one-node SLURM."""
+
+import configparser
+import itertools
+import os
+import pwd
+import re
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import nibabel as nib
+import pytest
+from conftest import MASK, anat, command, dataset, facts, job, program, recipe, run, scans, truth, voxels
+from packaging.requirements import Requirement
+
+from resectionprep import resources
+from resectionprep.imaging.masks import dice
+from resectionprep.records import Record
+
+QUICK = ("--segment-only", "--ignore", "preop")
+
+
+def wait_for(condition, seconds=240):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def assert_finished(out, label, demo):
+    assert dice(voxels(anat(out, label, "postop", MASK)) > 0, voxels(truth(demo)) > 0) > 0.85
+    assert Record(out, label).read()["Status"] == "done"
+    assert not list(out.rglob(".partial*"))
+
+
+def test_jobs_share_folders_and_a_killed_one_finishes_when_run_again(demo, tmp_path):
+    bids, out, work = dataset(tmp_path / "bids", a=scans(demo), b=scans(demo)), tmp_path / "out", tmp_path / "work"
+    words = (*QUICK, "-w", work, "--participant-label")
+    jobs = [subprocess.Popen(command("resectionprep", bids, out, "participant", *words, label)) for label in "aab"]
+    wait_for(lambda: list(work.glob("*/all/sub_b_wf/*/cavity_wf/find/_inputs.pklz")))
+    jobs[2].kill()
+    assert [process.wait() for process in jobs] == [0, 0, -9]
+    assert_finished(out, "a", demo)
+    assert not list(out.glob("sub-b*"))
+
+    (aligned,) = work.glob("*/all/sub_b_wf/*/scan_wf/align/to_template.txt")
+    before = aligned.stat().st_mtime_ns
+    assert job(bids, out, *words, "b") == 0
+    assert_finished(out, "b", demo)
+    assert aligned.stat().st_mtime_ns == before
+
+
+def test_multiproc_runs_the_graph_in_workers(demo, tmp_path):
+    (tmp_path / "local.yml").write_text("plugin: MultiProc")
+    done = run("resectionprep", demo / "bids", "out", "participant", *QUICK, "--use-plugin", "local.yml", cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert_finished(tmp_path / "out", "demo", demo)
+
+
+PUBLISH_AND_DIE = """
+import os, sys
+from pathlib import Path
+from resectionprep.records import Record
+out, text, left = Path(sys.argv[1]), Path(sys.argv[2]), [int(sys.argv[3])]
+def die(event, _):
+    left[0] -= event in ("os.rename", "os.remove", "shutil.copyfile")
+    if left[0] < 0:
+        os._exit(9)
+sys.addaudithook(die)
+names = ("sub-a.html", "sub-a/mask", "sub-a/table")
+Record(out, "a").publish({out / name: text for name in names}, [], {"Fingerprint": text.name})
+"""
+
+
+def test_a_kill_at_any_step_of_saving_never_mixes_old_and_new(tmp_path):
+    for version in ("old", "new"):
+        (tmp_path / version).write_text(version)
+    out = tmp_path / "out"
+    record, files = Record(out, "a"), [out / name for name in ("sub-a.html", "sub-a/mask", "sub-a/table")]
+    for step in itertools.count():
+        record.publish(dict.fromkeys(files, tmp_path / "old"), [], {"Fingerprint": "old"})
+        assert not list(out.rglob(".partial*[lke]"))
+        words = [sys.executable, "-c", PUBLISH_AND_DIE, out, tmp_path / "new", str(step)]
+        code = subprocess.run(words, check=False).returncode
+        present = [path.read_text() for path in files if path.exists()]
+        assert len(set(present)) <= 1
+        assert len(present) == 3 or not record.page.exists()
+        assert all(present == [version] * 3 for version in ("old", "new") if record.is_current(version))
+        if code != 9:
+            break
+    assert (code, step > 8, record.is_current("new")) == (0, True, True)
+
+
+@pytest.mark.parametrize(
+    ("groups", "files"),
+    [
+        ("0::/job/step", {"job/cpu.max": "150000 100000", "job/step/cpu.max": "max 100000", "job/memory.max": 2**30}),
+        (
+            "3:cpu,cpuacct:/job\n2:memory:/job",
+            {
+                "cpu,cpuacct/job/cpu.cfs_quota_us": 100000,
+                "cpu,cpuacct/job/cpu.cfs_period_us": 100000,
+                "memory/job/memory.limit_in_bytes": 2**30,
+            },
+        ),
+    ],
+)
+def test_cgroups_and_slurm_limit_the_job(tmp_path, monkeypatch, groups, files):
+    for name, content in (files | {"own": groups}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(str(content))
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64))
+    monkeypatch.setattr(resources, "CGROUPS", tmp_path)
+    monkeypatch.setenv("SLURM_CPUS_PER_TASK", "4")
+    monkeypatch.setenv("SLURM_MEM_PER_CPU", "512")
+    assert (resources.available_cores(), resources.available_memory_gb()) == (4, 2)
+    monkeypatch.setattr(resources, "OWN_CGROUPS", tmp_path / "own")
+    monkeypatch.setenv("SLURM_MEM_PER_CPU", "4096")
+    assert (resources.available_cores(), resources.available_memory_gb()) == (1, 1)
+
+
+def test_too_little_memory_is_said_before_work_starts(demo, tmp_path, caplog):
+    assert job(demo / "bids", tmp_path / "out", "--mem", "1G") == 64
+    assert "GB of memory; this job has 1.0" in caplog.text
+
+
+SLURM_CONF = """
+ClusterName=test
+SlurmctldHost={host}(127.0.0.1)
+SlurmctldPort={ports[0]}
+SlurmdPort={ports[1]}
+CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
+AuthType=auth/munge
+AuthInfo=socket={folder}/munge.socket
+SlurmUser={user}
+SlurmdUser={user}
+StateSaveLocation={folder}
+SlurmdSpoolDir={folder}
+SlurmctldPidFile={folder}/slurmctld.pid
+SlurmdPidFile={folder}/slurmd.pid
+ProctrackType=proctrack/linuxproc
+SelectType=select/cons_tres
+SchedulerParameters=batch_sched_delay=0,sched_interval=1
+SlurmdParameters=config_overrides
+MailProg=/bin/true
+NodeName={host} NodeAddr=127.0.0.1 CPUs=2 RealMemory=8192
+PartitionName=all Nodes=ALL Default=YES
+"""
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+@pytest.fixture(scope="module")
+def slurm(tmp_path_factory):
+    """The environment of a private cluster of one node, on loopback."""
+    munged, *daemons = map(program, ("munged", "slurmctld", "slurmd"))
+    folder = tmp_path_factory.mktemp("slurm")
+    values = {"host": socket.gethostname().split(".")[0], "ports": (free_port(), free_port()), "folder": folder}
+    (folder / "slurm.conf").write_text(SLURM_CONF.format(user=pwd.getpwuid(os.getuid()).pw_name, **values))
+    (folder / "munge.key").touch(0o600)
+    (folder / "munge.key").write_bytes(os.urandom(128))
+    environment = {key: value for key, value in os.environ.items() if not key.startswith("SLURM")}
+    environment |= {"SLURM_CONF": str(folder / "slurm.conf"), "PATH": f"{Path(sys.executable).parent}:{os.defpath}"}
+    files = {"socket": "socket", "key-file": "key", "pid-file": "pid", "seed-file": "seed"}
+    running = [subprocess.Popen([munged, "-Ff", *(f"--{key}={folder}/munge.{end}" for key, end in files.items())])]
+    try:
+        wait_for((folder / "munge.socket").exists, 30)
+        running += [subprocess.Popen([daemon, "-D"], env=environment) for daemon in daemons]
+        wait_for(
+            lambda: b"idle\n" in subprocess.run(["sinfo", "-ho", "%t"], env=environment, capture_output=True).stdout, 60
+        )
+        yield environment
+    finally:
+        for process in reversed(running):
+            process.terminate()
+            process.wait()
+
+
+def test_the_manuals_array_job(slurm, demo, tmp_path):
+    bids, out = dataset(tmp_path / "bids", a=scans(demo), b=scans(demo)), tmp_path / "out"
+    (tmp_path / "subject.sh").write_text(recipe("cluster.md", "An array job"))
+    words = ["sbatch", "--wait", "--array=0-1", "subject.sh", *QUICK]
+    done = subprocess.run(words, cwd=tmp_path, env=slurm | {"BIDS": str(bids), "OUT": str(out)}, check=False)
+    assert done.returncode == 0, [path.read_text() for path in tmp_path.glob("slurm-*.out")]
+    for label in "ab":
+        assert_finished(out, label, demo)
+    # On one thread, with the same seed, results are identical.
+    first, second = (nib.load(anat(out, label, "postop", "label-resection_probseg.nii.gz")) for label in "ab")
+    assert (first.get_fdata() == second.get_fdata()).all()
+    assert facts(out, "a")["QC"] == facts(out, "b")["QC"]
+
+
+def test_the_manuals_plugin_file(slurm, demo, tmp_path):
+    (tmp_path / "slurm.yml").write_text(recipe("cluster.md", "Nipype's SLURM plugin"))
+    words = (demo / "bids", "out", "participant", *QUICK, "--use-plugin", "slurm.yml")
+    refused = run("resectionprep", *words, cwd=tmp_path, env=slurm)
+    assert (refused.returncode, "needs -w" in refused.stderr) == (64, True)
+    done = run("resectionprep", *words, "-w", "work", cwd=tmp_path, env=slurm)
+    assert done.returncode == 0, done.stderr
+    assert_finished(tmp_path / "out", "demo", demo)
+    listed = subprocess.check_output(["squeue", "-ht", "completed", "-o", "%j"], env=slurm, text=True)
+    assert {"align", "find", "unet_axial"} <= set(re.findall(r"\w+", listed))
+
+
+def test_the_image_pins_every_dependency():
+    root = Path(__file__).parents[1]
+    pins = dict(line.split("==") for line in (root / "container/requirements.txt").read_text().splitlines())
+    config = configparser.ConfigParser()
+    config.read(root / "setup.cfg")
+    for needed in map(Requirement, config["options"]["install_requires"].split()):
+        assert pins[needed.name] in needed.specifier
