@@ -14,6 +14,8 @@ from resectionprep.cavity.supplied import read_mask_for
 from resectionprep.data import DATA
 from resectionprep.errors import BadDataError
 from resectionprep.imaging.masks import dice
+from resectionprep.imaging.resampling import resample
+from resectionprep.imaging.template import COARSE, FINE
 from resectionprep.imaging.volume import Grid, Volume
 from resectionprep.networks.folder import Network
 from resectionprep.training.demo import demo_head
@@ -55,6 +57,24 @@ def test_every_credible_site_is_kept_with_its_fragments():
         "left",
         "right",
     ]
+
+
+def test_a_box_of_any_size_gets_no_cavity_along_its_edges():
+    head = resample(demo_head().image, FINE).data
+    box = (slice(40, 89), slice(70, 119), slice(90, 139))
+    for view in encoding.VIEWS:
+        channels = encoding.outliner_input(head[box], None, 0 * head[box], view, np.arange(49))
+        found = networks.outline([networks.Slices(box, channels)], view, Network.open(DATA / "cavity", view))
+        assert found.data.max() < 0.5
+
+
+def test_finds_outside_the_brain_are_dropped():
+    cavity, eye, neck = (
+        ball(COARSE, centre, radius_mm).data
+        for centre, radius_mm in (([-55, -5, -25], 14), ([35, 65, -40], 10), ([30, -95, -72], 18))
+    )
+    kept = networks.in_brain(Volume(np.float32(cavity | eye | neck), COARSE.affine))
+    np.testing.assert_array_equal(kept.data > 0, cavity)
 
 
 def test_side_is_anatomical_not_the_scanners():

@@ -249,6 +249,7 @@ def test_a_rerun_never_reuses_what_has_changed(demo, tmp_path, caplog):
 def test_real_cavities_are_found_on_their_side(data, tmp_path):
     assert job(data / "test/real_cavities", tmp_path, "--segment-only") == 0
     assert [facts(tmp_path, name)["Side"] for name in ("btp06", "remind022")] == ["right", "right"]
+    assert "fail" not in [facts(tmp_path, name)["QC"]["Status"] for name in ("btp06", "remind022")]
     assert nib.load(anat(tmp_path, "btp06", "postop", MASK)).dataobj[178, 115, 7]
 
 

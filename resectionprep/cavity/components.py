@@ -12,7 +12,7 @@ from resectionprep.imaging.volume import Volume, bounding_box
 
 SMALLEST_SITE_MM3 = 150
 _SMALLEST_PIECE_MM3 = 15
-_SURE = 0.8
+_SEEN, _LEAST_SEEN_MM3 = 0.5, 10
 _GAP_MM = 6
 
 
@@ -26,7 +26,7 @@ class Site:
 
 
 def credible(voted: Volume, found: Volume, voxel_mm3: float, largest_only: bool = False) -> Volume:
-    """`voted` with only the sites that are large enough and that the finder was sure of; holes are filled.
+    """`voted` with only the sites that are large enough and that the finder saw; holes are filled.
 
     Both lie in template space, where a voxel of `voted` stands for `voxel_mm3` of the patient.
     """
@@ -39,8 +39,8 @@ def credible(voted: Volume, found: Volume, voxel_mm3: float, largest_only: bool 
     mask = (np.bincount(pieces.ravel()) * voxel_mm3 >= _SMALLEST_PIECE_MM3)[pieces] & (pieces > 0)
     believed = []
     for site in sites(local.with_data(mask), _GAP_MM, cropped=False):
-        sure = sample(found, site.points()) > _SURE
-        if site.data.sum() * voxel_mm3 >= SMALLEST_SITE_MM3 and sure.sum() * voxel_mm3 >= SMALLEST_SITE_MM3 / 3:
+        seen = sample(found, site.points()) > _SEEN
+        if site.data.sum() * voxel_mm3 >= SMALLEST_SITE_MM3 and seen.sum() * voxel_mm3 >= _LEAST_SEEN_MM3:
             believed.append(site.data)
     believed = sorted(believed, key=np.count_nonzero)[-1:] if largest_only else believed
     kept = ndimage.binary_fill_holes(np.any([np.zeros_like(mask), *believed], axis=0))

@@ -9,8 +9,8 @@ from scipy.special import expit
 
 from resectionprep.cavity import encoding
 from resectionprep.errors import BadDataError
-from resectionprep.imaging.resampling import block_mean, block_repeat, resample_support
-from resectionprep.imaging.template import COARSE, FINE
+from resectionprep.imaging.resampling import block_mean, block_repeat, resample, resample_support
+from resectionprep.imaging.template import COARSE, FINE, shipped_template
 from resectionprep.imaging.volume import Box, Grid, Volume, bounding_box
 from resectionprep.networks.efficientnet import EfficientUNet
 from resectionprep.networks.folder import Network
@@ -19,6 +19,7 @@ from resectionprep.networks.unet import UNet
 
 _FAINT, _WORTH_A_LOOK = 0.1, 0.5
 _CONTEXT_MM, _BEYOND_MM = 20, 6
+_OUTSIDE_MM = 10  # Of the template's brain, which an affine fits to no better than this.
 _SLICES_AT_ONCE = 16
 
 
@@ -63,7 +64,15 @@ def find(postop: Volume, preop: Volume | None, finder: Network) -> Volume:
     for step in (1, -1):
         channels = encoding.finder_input(after[::step], None if before is None else before[::step], context)
         total += expit(logits(finder, channels[None])[0, ::step, ..., 0])
-    return Volume(total / 2, COARSE.affine)
+    return in_brain(Volume(total / 2, COARSE.affine))
+
+
+def in_brain(found: Volume) -> Volume:
+    """Without what lies far outside the brain, or belongs to a find that mostly does: an eye, or the neck."""
+    outside = resample(shipped_template().outside_mm, found.grid).data > _OUTSIDE_MM
+    finds, _ = ndimage.label(found.data > _FAINT)
+    astray = np.bincount(finds.ravel(), (found.data * np.where(outside, 1, -1)).ravel()) > 0
+    return found.with_data(found.data * ~(outside | (astray[finds] & (finds > 0))))
 
 
 def export_slices(postop: Volume, preop: Volume | None, found: Volume) -> dict[str, list[Slices]]:

@@ -58,10 +58,10 @@ def _architecture(entry: dict) -> Architecture:
 
 @dataclass(frozen=True)
 class Network:
-    """One network of a model folder, checked against its checksum."""
+    """One network of a model folder, checked against its checksum. Copies are equal, and so are built only once."""
 
     architecture: Architecture
-    weights: Path
+    weights: Path = field(compare=False)
     sha256: str
     training: list[dict] = field(compare=False)
 

@@ -57,7 +57,8 @@ def raw_logits(network: Network, batch: np.ndarray, exact: bool = False) -> np.n
     space = batch.shape[1:-1]
     padding = [(0, 0), *((0, -n % network.architecture.multiple) for n in space), (0, 0)]
     batch = batch.astype(np.float32, copy=False)
-    result = _compiled(network, exact)(np.pad(batch, padding) if np.any(padding) else batch)
+    # Zeros would be mid-grey, and for an outliner a find along the whole edge.
+    result = _compiled(network, exact)(np.pad(batch, padding, "edge") if np.any(padding) else batch)
     array = np.asarray(result) if keras.backend.backend() == "tensorflow" else keras.ops.convert_to_numpy(result)
     return array[(slice(None), *map(slice, space))]
 

@@ -73,22 +73,21 @@ class Recipe:
         labels = parcellate(icbm.image, np.eye(4), FINE, Network.open(folder, "parcellator")).labels
         labels.save(self.out / "template/dseg.nii.gz")
 
-    def _in_rounds(self, name: str, start: UNet | Network, batches: Callable, *rounds: Schedule) -> Network:
+    def _in_rounds(self, name: str, start: UNet | Network, batches: Callable, *rounds: Schedule) -> list[Network]:
         """Each round raises the rate again, and leaves its network in a work folder of its own."""
-        pool = cavity.Pool(first=math.ceil(60 * min(self.length, 1)), kept=400)
+        pool, trained = cavity.Pool(first=math.ceil(60 * min(self.length, 1)), kept=400), list[Network]()
         for number, schedule in enumerate(rounds, 1):
-            fit(name, start, cavity.loss, partial(batches, pool), schedule, self.work / f"{name}-{number}")
-            start = trained = Network.open(self.work / f"{name}-{number}", name)
+            folder = self.work / f"{name}-{number}"
+            fit(name, trained[-1] if trained else start, cavity.loss, partial(batches, pool), schedule, folder)
+            trained.append(Network.open(folder, name))
         return trained
-
-    def _ship(self, network: Network, *names: str) -> None:
-        for name in names:
-            save_network(self.out / "cavity", name, network.architecture, network.build(), network.training)
 
     def finder(self) -> None:
         rounds = self._schedule(8000), self._schedule(2600, 1e-3, 0.8, 1), self._schedule(9000, 1.2e-3, 0.9, 2)
-        batches = partial(cavity.finder_batches, self._people)
-        self._ship(self._in_rounds("finder", cavity.FINDER, batches, *rounds), "finder")
+        _, before, last = self._in_rounds(
+            "finder", cavity.FINDER, partial(cavity.finder_batches, self._people), *rounds
+        )
+        save_finder(before, last, self.out / "cavity")
 
     def outliners(self) -> None:
         """One network learns all three views, which triples what each has seen.
@@ -97,4 +96,20 @@ class Recipe:
         """
         rounds = self._schedule(10000), self._schedule(3600, 1e-3, 0.8, 4), self._schedule(17000, 1.2e-3, 0.9, 5)
         batches = partial(cavity.outliner_batches, self._people, Network.open(self.work / "finder-2", "finder"))
-        self._ship(self._in_rounds("outliner", cavity.OUTLINER, batches, *rounds), *VIEWS)
+        save_outliners(self._in_rounds("outliner", cavity.OUTLINER, batches, *rounds)[-1], self.out / "cavity")
+
+
+def save_finder(before: Network, last: Network, folder: Path) -> None:
+    """A blend of two rounds, made more decisive. The `last` alone is too unsure of a real defect in dark gliosis."""
+    model = last.build()
+    pairs = zip(before.build().get_weights(), model.get_weights(), strict=True)
+    *hidden, kernel, bias = (0.25 * old + 0.75 * new for old, new in pairs)
+    model.set_weights([*hidden, 1.5 * kernel, 1.5 * bias + 0.7])
+    save_network(folder, "finder", last.architecture, model, last.training)
+
+
+def save_outliners(outliner: Network, folder: Path) -> None:
+    """A copy for each view, since a centre's fine-tuning changes each in its own way."""
+    model = outliner.build()
+    for view in VIEWS:
+        save_network(folder, view, outliner.architecture, model, outliner.training)
