@@ -50,7 +50,7 @@ def cases(people, work):
 def segment(model, postop, preop=None):
     found = networks.find(postop, preop, model["finder"])
     views = [networks.outline(s, v, model[v]) for v, s in networks.export_slices(postop, preop, found).items()]
-    return components.credible(networks.vote(*views), found, 1 / TEMPLATE_ML_PER_ML).data > 0.5
+    return components.credible(networks.vote(*views), found, 1 / TEMPLATE_ML_PER_ML, paired=bool(preop)).data > 0.5
 
 
 def score_model(folder, people, work):

@@ -14,10 +14,10 @@ from resectionprep.cavity.supplied import read_mask_for
 from resectionprep.data import DATA
 from resectionprep.errors import BadDataError
 from resectionprep.imaging.masks import dice
-from resectionprep.imaging.resampling import resample
-from resectionprep.imaging.template import COARSE, FINE
+from resectionprep.imaging.template import COARSE
 from resectionprep.imaging.volume import Grid, Volume
 from resectionprep.networks.folder import Network
+from resectionprep.networks.inference import logits
 from resectionprep.training.demo import demo_head
 
 GRID = Grid.around(np.array([[-40, -30, -20], [40, 30, 20]]), 1.0)
@@ -59,13 +59,16 @@ def test_every_credible_site_is_kept_with_its_fragments():
     ]
 
 
-def test_a_box_of_any_size_gets_no_cavity_along_its_edges():
-    head = resample(demo_head().image, FINE).data
-    box = (slice(40, 89), slice(70, 119), slice(90, 139))
-    for view in encoding.VIEWS:
-        channels = encoding.outliner_input(head[box], None, 0 * head[box], view, np.arange(49))
-        found = networks.outline([networks.Slices(box, channels)], view, Network.open(DATA / "cavity", view))
-        assert found.data.max() < 0.5
+def test_a_faint_find_counts_only_with_a_preop_scan():
+    voted = union(ball(GRID, [0, 0, 0], 5))
+    faint = voted.with_data(0.65 * voted.data)
+    assert [components.credible(voted, faint, 1, paired=paired).data.any() for paired in (True, False)] == [True, False]
+
+
+def test_the_size_of_a_box_does_not_change_the_answer_in_it():
+    white, outliner = np.ones((56, 56, 56), np.float32), Network.open(DATA / "cavity", "axial")
+    channels = encoding.outliner_input(white, white, 0 * white, "axial", np.array([24]))
+    np.testing.assert_array_equal(logits(outliner, channels[:, :49, :49]), logits(outliner, channels)[:, :49, :49])
 
 
 def test_finds_outside_the_brain_are_dropped():

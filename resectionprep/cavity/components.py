@@ -12,7 +12,8 @@ from resectionprep.imaging.volume import Volume, bounding_box
 
 SMALLEST_SITE_MM3 = 150
 _SMALLEST_PIECE_MM3 = 15
-_SEEN, _LEAST_SEEN_MM3 = 0.5, 10
+# A faint find is worth more with a pre-op scan: without one, a pocket of fluid beside the brain can give one too.
+_SEEN_PAIRED, _SEEN_ALONE, _LEAST_SEEN_MM3 = 0.5, 0.8, 10
 _GAP_MM = 6
 
 
@@ -25,7 +26,9 @@ class Site:
     centre_mm: tuple[float, ...]
 
 
-def credible(voted: Volume, found: Volume, voxel_mm3: float, largest_only: bool = False) -> Volume:
+def credible(
+    voted: Volume, found: Volume, voxel_mm3: float, largest_only: bool = False, paired: bool = False
+) -> Volume:
     """`voted` with only the sites that are large enough and that the finder saw; holes are filled.
 
     Both lie in template space, where a voxel of `voted` stands for `voxel_mm3` of the patient.
@@ -39,7 +42,7 @@ def credible(voted: Volume, found: Volume, voxel_mm3: float, largest_only: bool 
     mask = (np.bincount(pieces.ravel()) * voxel_mm3 >= _SMALLEST_PIECE_MM3)[pieces] & (pieces > 0)
     believed = []
     for site in sites(local.with_data(mask), _GAP_MM, cropped=False):
-        seen = sample(found, site.points()) > _SEEN
+        seen = sample(found, site.points()) > (_SEEN_PAIRED if paired else _SEEN_ALONE)
         if site.data.sum() * voxel_mm3 >= SMALLEST_SITE_MM3 and seen.sum() * voxel_mm3 >= _LEAST_SEEN_MM3:
             believed.append(site.data)
     believed = sorted(believed, key=np.count_nonzero)[-1:] if largest_only else believed

@@ -62,7 +62,7 @@ def Components(
     """Keep the credible components, and bring them to the scan's own grid."""
     to_scan, votes = np.linalg.inv(np.loadtxt(to_template)), Volume.load(voted)
     finds = Volume.load(found) if found else Volume(block_mean(votes.data), COARSE.affine)
-    kept = components.credible(votes, finds, float(np.linalg.det(to_scan)), largest_only)
+    kept = components.credible(votes, finds, float(np.linalg.det(to_scan)), largest_only, paired=alone is not None)
     grid = Source.open(source).grid
     probability = resample_support(kept.moved(to_scan), grid)
     views = [Volume.load(view) for view in (sagittal, coronal, axial)]
