@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import signal
 
 import ants
 import nibabel as nib
@@ -11,6 +12,7 @@ import pytest
 from conftest import MASK, TABLE, anat, dataset, facts, job, put, run, scans, truth, voxels
 from nibabel.orientations import axcodes2ornt
 
+from resectionprep.cavity import networks
 from resectionprep.imaging.conform import Source
 from resectionprep.imaging.masks import dice
 from resectionprep.imaging.volume import Volume
@@ -129,6 +131,15 @@ def test_mixed_cohort_goes_on_past_failures(demo, tmp_path, caplog):
     assert facts(out, "d", "post")["QC"]["Status"] == "no cavity found"
     assert facts(out, "e", "post")["QC"]["Status"] == "fail"
     assert "sessions seem to be swapped" in caplog.text
+
+
+def test_a_signal_within_a_stage_stops_the_whole_run(demo, tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr(networks, "find", lambda *_: signal.raise_signal(signal.SIGTERM))
+    bids = dataset(tmp_path / "bids", a={"post": scans(demo)["postop"]}, b={"post": scans(demo)["postop"]})
+    assert job(bids, tmp_path / "out") == 130
+    assert "sub-a: started" in caplog.text
+    assert "sub-b: started" not in caplog.text
+    assert "failed" not in caplog.text
 
 
 def test_no_cavity_is_said_everywhere(demo, tmp_path, caplog):

@@ -111,6 +111,9 @@ class Runner:
                 whole.run(self.plugin, self.plugin_args | {"status_callback": progress})
         except Exception as error:
             failed = dict.fromkeys(waiting, error) | failed
+        # Nipype takes an interrupt within a node for that node's crash, and the next subject would start.
+        if any(str(error).rstrip().endswith("\nKeyboardInterrupt") for error in failed.values()):
+            raise KeyboardInterrupt
         return {name: as_user_error(error) for name, error in failed.items()}
 
 
