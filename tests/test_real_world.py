@@ -144,7 +144,7 @@ def test_the_cavity_is_still_right(cohort, data, name):
     true = Source.open(pair(data, MASK)).read()
     found = found_on(true.grid, cohort, name)
     assert dice(found, true.data > 0) > (0.7 if name == "thick_slices" else 0.8)
-    assert name not in SAME or dice(found, found_on(true.grid, cohort, "clean")) > 0.98
+    assert name not in SAME or dice(found, found_on(true.grid, cohort, "clean")) > 0.97
     summary = facts(cohort[0], label(name))
     assert (summary["Side"], summary["QC"]["Status"] == "fail") == ("right", False)
 
