@@ -175,8 +175,10 @@ def test_a_second_operation_counts_only_what_is_newly_removed(demo, tmp_path):
     assert job(bids, out) == 0
     found = voxels(anat(out, "x", "postop", f"space-preop_{MASK}")) > 0
     assert found[old].mean() < 0.1 < 0.8 < found[new].mean()
-    doubts = [finding["Check"] for finding in facts(out, "x")["QC"]["Findings"] if finding["Level"] != "pass"]
-    assert doubts == ["earlier_cavity_ml"]
+    checks = facts(out, "x")["QC"]
+    values = {finding["Check"]: finding["Value"] for finding in checks["Findings"]}
+    assert checks["Status"] == "warn"
+    assert values["earlier_cavity_ml"] == pytest.approx(old.sum() * 1.2**3 / 1000, rel=0.15)
 
 
 def test_supplied_masks_reuse_and_corrections(demo, tmp_path):
