@@ -1,1 +1,0 @@
-"""Finding and outlining the resection cavity."""

@@ -1,1 +1,0 @@
-"""The group level: every subject of a finished run, side by side."""

@@ -1,1 +1,0 @@
-"""Agreement of masks with reference masks."""

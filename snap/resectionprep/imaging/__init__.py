@@ -1,1 +1,0 @@
-"""Geometry, intensity and registration."""

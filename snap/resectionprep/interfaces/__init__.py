@@ -1,1 +1,0 @@
-"""Nipype wrappers: files in, one function called, files out."""

@@ -1,1 +1,0 @@
-"""Keras architectures, model folders and inference."""

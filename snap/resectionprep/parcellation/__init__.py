@@ -1,1 +1,0 @@
-"""Labelling the brain's regions."""

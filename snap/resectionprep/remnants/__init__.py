@@ -1,1 +1,0 @@
-"""What was removed, and what is left."""

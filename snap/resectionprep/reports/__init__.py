@@ -1,1 +1,0 @@
-"""Reports: pages, pictures and the PDF."""

@@ -1,1 +1,0 @@
-"""Classifying pre-operative scans by their grey matter, after Gleichgerrcht et al. (2021)."""

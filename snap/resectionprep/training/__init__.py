@@ -1,1 +1,0 @@
-"""Building the shipped template and models."""

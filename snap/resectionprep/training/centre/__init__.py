@@ -1,1 +1,0 @@
-"""Training the cavity networks on a centre's own scans and masks."""

@@ -1,1 +1,0 @@
-"""Simulated surgery in real scans."""

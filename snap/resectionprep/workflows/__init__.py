@@ -1,1 +1,0 @@
-"""Nipype graphs: wiring only."""
