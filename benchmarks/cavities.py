@@ -10,7 +10,7 @@ import pandas as pd
 from common import arguments, command, judge, link_subject, show
 
 from resectionprep.parcellation.regions import indices
-from resectionprep.resources import available_cores
+from resectionprep.system.resources import available_cores
 
 COLUMNS = ["n", "misses", "dice_median", "dice_worst", "hd95_median_mm", "volume_bias_percent"]
 REMNANTS = ["removed_dice_median", "removed_bias_percent", "hippocampus_mae_points", "regions_mae_points"]

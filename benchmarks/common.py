@@ -8,8 +8,9 @@ from pathlib import Path
 import pandas as pd
 
 from resectionprep.imaging.conform import Source
-from resectionprep.imaging.intensity import normalise
-from resectionprep.imaging.preparation import place, prepare
+from resectionprep.imaging.intensity import normalise, standardise
+from resectionprep.imaging.preparation import locate, prepare
+from resectionprep.imaging.template import shipped_template
 from resectionprep.parcellation.regions import adopt
 
 
@@ -28,8 +29,10 @@ def command(name, *words):
 
 def prepared(scan):
     """The standardised image of a file or a volume, and its affine to the template."""
-    found = prepare(scan) if isinstance(scan, Path) else place(normalise(scan), Path("an edited scan"))
-    return found.image, found.to_template
+    if isinstance(scan, Path):
+        return (found := prepare(scan)).image, found.to_template
+    to_template, _, _ = locate(scan := normalise(scan), Path("an edited scan"))
+    return standardise(scan, to_template, shipped_template()), to_template
 
 
 def labels_of(path):

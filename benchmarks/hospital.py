@@ -14,11 +14,12 @@ from common import arguments, judge, link_subject, show
 from hospital_cases import TWO_VISITS, hard_set, operated_visits, visit
 from nibabel.affines import apply_affine
 
-from resectionprep import derivatives
+from resectionprep.bids import derivatives
 from resectionprep.imaging.conform import Source, conform
 from resectionprep.imaging.intensity import normalise
 from resectionprep.imaging.masks import dice, volume_mm3
 from resectionprep.imaging.preparation import SURELY_ALIGNED, recognise
+from resectionprep.system.files import read_sidecar
 from resectionprep.training.outlines import outlined
 
 OUTLINES = Path(__file__).with_name("outlines.tsv")
@@ -31,7 +32,7 @@ def mask(root, label, output="cavity"):
 
 
 def summary(out, label):
-    return derivatives.facts(derivatives.path_of(out, label, "postop", "cavity"))
+    return read_sidecar(derivatives.path_of(out, label, "postop", "cavity"))
 
 
 def verdict(out, label):

@@ -7,7 +7,7 @@ from cases import frozen_heads
 from common import link_subject, prepared
 from nibabel.affines import from_matvec
 
-from resectionprep import derivatives
+from resectionprep.bids import derivatives
 from resectionprep.imaging.conform import conform
 from resectionprep.imaging.preparation import fluid_level
 from resectionprep.imaging.resampling import resample, sample

@@ -11,11 +11,11 @@ from cavities import COLUMNS, COUNTS, score
 from common import arguments, prepared, show
 from scipy import ndimage
 
+from resectionprep.bids.settings import Settings
 from resectionprep.imaging.conform import Source
-from resectionprep.imaging.registration import align_heads
 from resectionprep.imaging.resampling import resample
 from resectionprep.imaging.template import shipped_template
-from resectionprep.settings import Settings
+from resectionprep.registration.scans import align_heads
 
 TISSUE = 0.45  # Between fluid and grey matter in a standardised scan.
 

@@ -107,8 +107,11 @@ def mask(args):
         files = anat(bids, label, "postop"), args.work / "speed-out/resseg.nii.gz"
         peer = measure(args.resseg_python, HERE / "run_resseg.py", args.data, *files)
         rows[f"{bids.name} {label}"] = {
-            "s": run.seconds, "GB": run.memory.max(), "resseg s": peer.seconds, "resseg GB": peer.memory.max(),
-        }  # fmt: skip
+            "s": run.seconds,
+            "GB": run.memory.max(),
+            "resseg s": peer.seconds,
+            "resseg GB": peer.memory.max(),
+        }
     show(table := pd.DataFrame(rows).T.assign(share=lambda table: table["s"] / table["resseg s"]))
     return [("share of resseg's time", table["share"].max(), "<=", 1 / 3)]
 

@@ -17,8 +17,8 @@ from resectionprep.imaging.conform import Source
 from resectionprep.imaging.template import template_labels
 from resectionprep.imaging.volume import Volume
 from resectionprep.parcellation.regions import HIPPOCAMPUS
-from resectionprep.resources import limit_threads
-from resectionprep.spaces.mni import template_file
+from resectionprep.registration.mni import template_file
+from resectionprep.system.resources import limit_threads
 from resectionprep.tle.fitting import Trained, fit
 from resectionprep.tle.planes import read_planes
 from resectionprep.tle.protocol import PRESETS

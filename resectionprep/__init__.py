@@ -3,7 +3,7 @@
 import os
 import sys
 
-from resectionprep.notices import QuietTensorFlow
+from resectionprep.system.notices import QuietTensorFlow
 
 __version__ = "0.2.0"
 

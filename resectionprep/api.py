@@ -1,98 +1,65 @@
-"""The main job as one Python call, on loose files."""
+"""resectionprep from Python.
 
-import logging
-import re
+`process_scan` does all that the BIDS-App does, on loose files. `find_cavity`, `parcellate` and `remnant_table` each do
+one step, take paths or nibabel images, and leave no file behind. Bad input raises a `resectionprep.errors.UserError`
+that names the file and the cause. The calls change the working directory as they run, so use processes, not threads, to
+run several at once.
+"""
+
 import tempfile
-from dataclasses import dataclass, fields, replace
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import nibabel as nib
+import numpy as np
 import pandas as pd
+from nibabel.spatialimages import SpatialImage
 
-from resectionprep import derivatives
-from resectionprep.dataset import LABEL, Scan
+from resectionprep.bids import derivatives
+from resectionprep.bids.options import take_keywords
+from resectionprep.bids.records import Record
+from resectionprep.bids.settings import Execution, Settings
 from resectionprep.errors import UsageError
-from resectionprep.files import atomic, copy, digest, require_file, require_outside
-from resectionprep.imaging.conform import Source
-from resectionprep.imaging.dicom import convert, is_dicom
-from resectionprep.imaging.series import series_of
-from resectionprep.plan import Plan, Postop
-from resectionprep.records import Record
+from resectionprep.qc import SessionResult
 from resectionprep.remnants.table import read_table
-from resectionprep.settings import Execution, Settings
-from resectionprep.workflows.execution import Runner
-from resectionprep.workflows.run import prepare, run_participants
+from resectionprep.runner.events import Listener
+from resectionprep.runner.loose import run_loose
+from resectionprep.system.files import read_sidecar, require_file
+from resectionprep.system.resources import limit_threads
 
-log = logging.getLogger(__name__)
+type ImageLike = Path | str | SpatialImage
 
-_OPTIONS = {"segment_only", "cavity_model", "one_cavity", "registration", "antspynet_dir", "random_seed", "viewer"}
+
+class QualityWarning(UserWarning):
+    """Quality control doubts a result, or no cavity was found."""
 
 
 @dataclass(frozen=True)
 class Result:
-    """`summary` is the cavity mask's sidecar; `table` is the remnant table, or None with `segment_only`."""
+    """What `process_scan` returns.
 
+    Attributes
+    ----------
+    session
+        The cavity's volume and side, the verdict of quality control, and whether the numbers are `usable`.
+    summary
+        The same as the mask's JSON sidecar has it.
+    table
+        The remnant table; None with ``segment_only``.
+    mask, report, pdf
+        The files of the cavity's mask and of the two reports.
+    """
+
+    session: SessionResult
     summary: dict
     table: pd.DataFrame | None
     mask: Path
     report: Path
     pdf: Path
-
-
-def _converted(out_dir: Path, label: str, session: str) -> Path:
-    return out_dir / f"sourcedata/sub-{label}_ses-{session}_T1w.nii.gz"
-
-
-@dataclass(frozen=True, kw_only=True)
-class _LooseScan(Scan):
-    """A file's own name is often the patient's, so reports call it by a `title`, and sidecars by its checksum."""
-
-    title: str
-
-    @property
-    def name(self) -> str:
-        return self.title
-
-
-def _read(given: Path, session: str, scratch: Path) -> _LooseScan:
-    """DICOM is converted in `scratch`."""
-    if is_dicom(given):
-        (folder := scratch / session).mkdir()
-        path, chosen = folder / "T1w.nii.gz", convert(given, folder)
-        copy(chosen.image, path)
-        series: str | None = chosen.title
-    else:
-        Source.open(given).require_3d()  # Before the checksum, which takes minutes for a huge file.
-        path, series = given, series_of(given)
-    if series:
-        log.info("The %s scan is DICOM %s", session, series)
-    title = f"DICOM {series}" if series else f"the file whose SHA-256 begins with {digest(path)[:12]}"
-    return _LooseScan(session, path, f"hash://sha256/{digest(path)}", title=title)
-
-
-def _kept(scan: _LooseScan, label: str, out_dir: Path, scratch: Path) -> _LooseScan:
-    """Converted DICOM goes into the output's `sourcedata`: the masks lie on that image's grid."""
-    if not scan.path.is_relative_to(scratch):
-        return scan
-    path = _converted(out_dir, label, scan.session)
-    with atomic(path) as partial:
-        copy(scan.path, partial)
-    return replace(scan, path=path, uri=f"bids::{path.relative_to(out_dir).as_posix()}")
-
-
-def _check_output(out_dir: Path, inputs: list[Path], work_dir: Path | None) -> None:
-    for given in inputs:
-        require_file(given)
-        data_sets = [parent for parent in given.parents if (parent / "dataset_description.json").is_file()]
-        if (
-            given.resolve().is_relative_to(out_dir.resolve())
-            and out_dir in data_sets
-            and "sourcedata" not in given.parts
-        ):
-            raise UsageError(f"{given} lies in the output folder, where it could be overwritten. Copy it out.")
-        for root in [given] if given.is_dir() else [root for root in data_sets if root != out_dir]:
-            for written in filter(None, (out_dir, work_dir)):
-                require_outside(written.resolve(), root.resolve())
 
 
 def process_scan(
@@ -103,46 +70,123 @@ def process_scan(
     mask: Path | str | None = None,
     participant_label: str | None = None,
     freesurfer_labels: Path | str | None = None,
+    on_event: Listener = lambda _: None,
     **options: Any,
 ) -> Result:
-    """Find the cavity on `postop`, and write the BIDS-App's outputs to `out_dir`.
+    """Process one patient's scans, and write the BIDS-App's outputs.
 
-    Scans are NIfTI or MGZ files, or DICOM folders or zips. `options` are those of `resectionprep-scan`, with
-    underscores. Bad input raises a `resectionprep.errors.UserError` that names the file and the cause.
+    Parameters
+    ----------
+    postop, preop
+        T1w scans after and before surgery: NIfTI or MGZ files, or DICOM folders or zips.
+    out_dir
+        Where the results go.
+    mask
+        Your own mask of the cavity, to use in place of the networks'.
+    participant_label
+        For the file names; by default ``01``.
+    freesurfer_labels
+        ``aparc.DKTatlas+aseg.mgz`` of the pre-op scan, to use in place of the built-in regions.
+    on_event
+        Is called with each event of `resectionprep.runner.events` as the work goes on.
+    **options
+        The other options of ``resectionprep-scan``, with underscores.
     """
-    paths = (Path(path).absolute() if path else None for path in (preop, mask, freesurfer_labels))
-    after, out, (before, cavity, labels) = Path(postop).absolute(), Path(out_dir).resolve(), paths
-    options |= {
-        key: Path(value).absolute() for key, value in options.items() if value and key.endswith(("_dir", "_model"))
-    }
-    execution = Execution(**{f.name: options.pop(f.name) for f in fields(Execution) if f.name in options})
-    if options.keys() - _OPTIONS or options.get("registration", "rigid") not in ("rigid", "deformable"):
-        raise UsageError(f"Of {options}, one is unknown or has an unknown value. Known are {sorted(_OPTIONS)}.")
-    if labels and (not before or options.get("antspynet_dir")):
-        raise UsageError("FreeSurfer's labels need the pre-op scan that they were made from, and no other engine.")
-    label = (participant_label or "01").removeprefix("sub-")
-    if not re.fullmatch(LABEL, label):
-        raise UsageError(f"The label {label!r} must be letters and digits.")
-    _check_output(out, [path for path in (after, before, cavity, labels) if path], execution.work_dir)
-    engine = "freesurfer" if labels else "antspynet" if options.get("antspynet_dir") else "builtin"
-    settings, runner = Settings(out, parcellation=engine, **options), Runner.of(execution)
+    given = {"postop": postop, "preop": preop, "mask": mask, "labels": freesurfer_labels}
+    files, out = {role: Path(path).absolute() for role, path in given.items() if path}, Path(out_dir).resolve()
+    settings, execution = (
+        Settings(out, **take_keywords(Settings, options)),
+        Execution(**take_keywords(Execution, options)),
+    )
+    if options:
+        raise UsageError(f"The option {next(iter(options))} is unknown. See resectionprep-scan --help.")
+    label = run_loose(files, participant_label, settings, execution, on_event)
+    cavity, volumes = (derivatives.path_of(out, label, "postop", output) for output in ("cavity", "volumes"))
+    table, page, summary = (
+        read_table(volumes) if volumes.exists() else None,
+        Record(out, label).page,
+        read_sidecar(cavity),
+    )
+    return Result(SessionResult.from_sidecar(summary), summary, table, cavity, page, page.with_suffix(".pdf"))
 
-    with tempfile.TemporaryDirectory(prefix="resectionprep-") as scratch:
-        given = {"postop": after, "preop": before}
-        scans = {session: _read(path, session, Path(scratch)) for session, path in given.items() if path}
-        if before and scans["preop"].uri == scans["postop"].uri:
-            raise UsageError(f"{after} and {before} are the same scan.")
-        earlier = Record(out, label).read().get("Sessions", {}).get("postop")
-        if earlier and earlier["Digest"] != digest(scans["postop"].path) and not participant_label:
-            raise UsageError(f"{out} holds the results of another scan. Use a new folder, or give a participant label.")
-        prepare(settings, {})
-        scans = {session: _kept(scan, label, out, Path(scratch)) for session, scan in scans.items()}
-    plan = Plan(label, scans.get("preop"), (Postop(scans["postop"], cavity),), labels)
-    for error in run_participants([label], lambda _: plan, settings, runner, quiet=True).values():
-        raise error
-    used = [scan.path for scan in scans.values()]
-    for converted in {_converted(out, label, role) for role in ("preop", "postop")} - {p.resolve() for p in used}:
-        converted.unlink(missing_ok=True)
-    found, volumes = (derivatives.path_of(out, label, "postop", output) for output in ("cavity", "volumes"))
-    table, page = read_table(volumes) if volumes.exists() else None, Record(out, label).page
-    return Result(derivatives.facts(found), table, found, page, page.with_suffix(".pdf"))
+
+@contextmanager
+def _outputs_of(name: str, **images: ImageLike | None) -> Iterator[Any]:
+    """Run one of `resectionprep.interfaces` in a temporary folder, which lasts as long as the block."""
+    limit_threads()
+    from resectionprep import interfaces
+
+    with tempfile.TemporaryDirectory(prefix="resectionprep-") as folder:
+        files = {role: Path(image).absolute() for role, image in images.items() if isinstance(image, Path | str)}
+        for role, image in images.items():
+            if isinstance(image, SpatialImage):
+                files[role], data = Path(folder, f"{role}.nii"), np.asanyarray(image.dataobj)
+                nib.Nifti1Image(data, image.affine, image.header, dtype=data.dtype).to_filename(files[role])
+        for path in files.values():
+            require_file(path)
+        yield getattr(interfaces, name)(**files).run(cwd=folder).outputs
+
+
+def _in_memory(path: str) -> nib.Nifti1Image:
+    image = nib.load(path, mmap=False)
+    return nib.Nifti1Image(np.asanyarray(image.dataobj), image.affine, image.header)
+
+
+def find_cavity(postop: ImageLike, preop: ImageLike | None = None) -> nib.Nifti1Image:
+    """Find the resection cavity on a post-operative T1w.
+
+    Parameters
+    ----------
+    postop
+        The scan after surgery.
+    preop
+        The same person's T1w before surgery, which makes the outline surer.
+
+    Returns
+    -------
+    nibabel.Nifti1Image
+        A mask with the shape and affine of `postop`: 1 inside the cavity. Its ``extra["result"]`` is a `SessionResult`.
+
+    Warns
+    -----
+    QualityWarning
+        If no cavity was found, or a quality check did not pass.
+    """
+    with _outputs_of("FindCavity", postop=postop, preop=preop) as outputs:
+        mask, result = _in_memory(outputs.mask), SessionResult.from_sidecar(read_sidecar(Path(outputs.result)))
+    if result.warnings or not result.usable:
+        warnings.warn(" ".join([f"{result.headline}.", *result.warnings]), QualityWarning, stacklevel=2)
+    mask.extra["result"] = result
+    return mask
+
+
+def parcellate(t1w: ImageLike) -> nib.Nifti1Image:
+    """Label the DKT regions of a T1w that has no cavity, such as a pre-operative one.
+
+    Returns
+    -------
+    nibabel.Nifti1Image
+        Labels in FreeSurfer's numbering, with the shape and affine of `t1w`.
+    """
+    with _outputs_of("Parcellate", t1w=t1w) as outputs:
+        return _in_memory(outputs.labels)
+
+
+def remnant_table(labels: ImageLike, removed: ImageLike) -> pd.DataFrame:
+    """Count how much of each DKT region was removed.
+
+    Parameters
+    ----------
+    labels
+        The regions of a pre-op scan, from `parcellate`, FreeSurfer or FastSurfer.
+    removed
+        A binary mask of the removed tissue in the space of that scan, on any grid. Nothing is registered here, so the
+        post-op mask of `find_cavity` will not do: `process_scan` goes from that to the table.
+
+    Returns
+    -------
+    pandas.DataFrame
+        The remnant table, with NaN for what is not known.
+    """
+    with _outputs_of("RemnantTable", labels=labels, removed=removed) as outputs:
+        return read_table(Path(outputs.table))

@@ -1,6 +1,8 @@
 """Faults that a user can mend. Each carries its exit code from the draft BIDS-App specification."""
 
-import re
+import errno
+
+_NO_WRITING = (errno.EACCES, errno.EFBIG, errno.ENOSPC, errno.EROFS, errno.EDQUOT)
 
 
 class UserError(Exception):
@@ -38,9 +40,7 @@ class CannotWriteError(UserError):
 
 
 def as_user_error(error: Exception) -> Exception:
-    """Nipype hands over a node's exception as text; recover the ones that are the user's to mend."""
-    if found := re.search(rf"{__name__}\.(\w+): (.*)", str(error)):
-        return globals()[found[1]](found[2])
-    if found := re.search(r"\[Errno (13|27|28|30|122)\].*", str(error)):
-        return CannotWriteError(f"The output or work folder cannot be written: {found[0]}")
+    """A `CannotWriteError` for a full disk or a missing permission; any other error as it is."""
+    if isinstance(error, OSError) and error.errno in _NO_WRITING:
+        return CannotWriteError(f"The output or work folder cannot be written: {error}")
     return error

@@ -16,7 +16,7 @@ from hypothesis import settings
 
 from resectionprep.cli.run import main
 from resectionprep.imaging.volume import Volume
-from resectionprep.resources import limit_threads
+from resectionprep.system.resources import limit_threads
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("quick")
@@ -27,6 +27,13 @@ DOCS = Path(__file__).resolve().parents[1] / "docs"
 if "PYTEST_XDIST_WORKER" in os.environ:  # Workers share the cores, and would each take them all.
     limit_threads(1)
     os.environ["SLURM_CPUS_PER_TASK"] = "1"
+
+
+def pytest_collection_modifyitems(items):
+    """Tests that need the processed demo or the public scans are slow."""
+    for item in items:
+        if {"demo", "data"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(autouse=True)

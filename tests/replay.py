@@ -11,18 +11,18 @@ import nrrd
 import numpy as np
 from conftest import anat, dataset, job, put, scans
 
-from resectionprep import derivatives
+from resectionprep.bids import derivatives
+from resectionprep.bids.settings import Settings
 from resectionprep.cavity.supplied import checksum, read_mask_on
 from resectionprep.data import DATA
 from resectionprep.errors import UserError
-from resectionprep.files import write_json
 from resectionprep.imaging.conform import Source
 from resectionprep.imaging.masks import on_grid, volume_mm3
 from resectionprep.imaging.volume import Volume
 from resectionprep.remnants.table import read_table
-from resectionprep.settings import Settings
-from resectionprep.tables import write_table
-from resectionprep.workflows.execution import Runner
+from resectionprep.runner.engine import Runner
+from resectionprep.system.files import sidecar_of, write_json
+from resectionprep.system.tables import write_table
 
 
 class Killed(BaseException):
@@ -46,9 +46,9 @@ class Replay:
         self.other_model = shutil.copytree(DATA / "cavity", root / "model", copy_function=lambda a, b: put(Path(b), a))
         (self.other_model / "model.json").unlink()
         (self.other_model / "model.json").write_text((DATA / "cavity/model.json").read_text() + "\n")
-        builder = SimpleNamespace(init_subject_wf=self._build)
+        builder = SimpleNamespace(init_subject_wf=self._build, methods_text=lambda _: [])
         monkeypatch.setitem(sys.modules, "resectionprep.workflows.subject", builder)
-        monkeypatch.setattr(Runner, "run", lambda _, graphs, finish: self._run(graphs, finish))
+        monkeypatch.setattr(Runner, "run", lambda _, jobs, listen: self._run(jobs))
 
     def add(self, subject, *sessions):
         """Add sessions, or give them other scans."""
@@ -89,18 +89,18 @@ class Replay:
 
     def _build(self, plan, settings):
         self.plans.append(plan)
-        return SimpleNamespace(name=plan.label, plan=plan, settings=settings, methods=list)
+        return SimpleNamespace(name=plan.label, plan=plan, settings=settings)
 
-    def _run(self, graphs, finish):
+    def _run(self, jobs):
         errors = {}
-        for graph in graphs:
+        for one in jobs:
             with tempfile.TemporaryDirectory() as work:
                 try:
-                    results = self._results(graph.plan, graph.settings, Path(work))
+                    results = self._results(one.workflow.plan, one.workflow.settings, Path(work))
                     self.during()
-                    finish(graph.name, results)
+                    one.finish({"out": results})
                 except UserError as error:
-                    errors[graph.name] = error
+                    errors[one.label] = error
         return errors
 
     def _mask(self, output, supplied, scan, settings):
@@ -112,26 +112,28 @@ class Replay:
         return mask
 
     def _results(self, plan, settings, work):
-        files, summaries = [], []
+        files = {}
 
         def save(session, output, content, facts):
+            if "usable" in derivatives.OUTPUTS[output].get("needs", ()) and self.status != "pass":
+                return
             path = derivatives.path_of(work, plan.label, session, output)
+            place = path.relative_to(work)
             path = path.with_name(path.name.removesuffix(".gz"))
             if isinstance(content, Volume):
                 put(path, content.with_data(content.data.astype(np.uint8)))
                 facts = facts | {"VoxelChecksum": checksum(content)}
             else:
                 write_table(content, path)
-            write_json(derivatives.sidecar(path), facts)
-            files.append(str(path))
+            write_json(sidecar_of(path), facts)
+            files.update({str(place): path, str(sidecar_of(place)): sidecar_of(path)})
 
         for postop in plan.postops:
             session, cavity = postop.scan.session, self._mask("cavity", postop.cavity, postop.scan, settings)
-            summary = json.loads(derivatives.sidecar(self._real("cavity")).read_text())
+            summary = json.loads(sidecar_of(self._real("cavity")).read_text())
             summary["Basis"] = ("user" if postop.cavity or postop.removed else "networks") + ", preop seen"
             summary["QC"] = {"Status": self.status, "Findings": []}
             summary |= {"VolumeMm3": round(volume_mm3(cavity), 1), "Notes": list(plan.notes)}
-            summaries.append(summary)
             save(session, "cavity", cavity, summary)
             if not postop.cavity:
                 save(session, "views", cavity, summary)
@@ -149,8 +151,7 @@ class Replay:
         if plan.preop and not settings.segment_only:
             save(plan.preop.session, "dseg", self.masks["removed"], {})
         (page := work / f"sub-{plan.label}.html").write_text("The report")
-        others = [{} for _ in plan.postops]
-        return {"summaries": summaries, "files": files, "others": others, "pages": {page.name: str(page)}}
+        return [*({} for _ in plan.postops), {page.name: page}, files]
 
 
 def edit(path, number, ending=None):

@@ -7,10 +7,9 @@ import numpy as np
 from conftest import program, scans
 from playwright.sync_api import expect, sync_playwright
 
-from resectionprep import derivatives
 from resectionprep.cavity.supplied import checksum, read_mask
-from resectionprep.files import write_json
 from resectionprep.imaging.volume import bounding_box
+from resectionprep.system.files import read_sidecar, sidecar_of, write_json
 
 PATIENCE_MS = 400_000
 expect.set_options(timeout=PATIENCE_MS / 4)
@@ -82,6 +81,6 @@ def finish_correction(jobs, case_id):
         case = jobs.store.find(case_id)
         made, mask = shutil.copytree(case.original, case.folder / "unfinished"), read_mask(case.draft)
         cavity = shutil.copy(case.draft, case.output("cavity", made))
-        write_json(derivatives.sidecar(cavity), derivatives.facts(cavity) | {"VoxelChecksum": checksum(mask)})
+        write_json(sidecar_of(cavity), read_sidecar(cavity) | {"VoxelChecksum": checksum(mask)})
         _write_viewer(made, mask)
         jobs._finish(case, 0)

@@ -1,12 +1,12 @@
-"""Which of the voted voxels are believed, and how they are described."""
+"""Connected components: which parts of the vote are kept as cavity, and where each lies."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from nibabel.affines import apply_affine
 from scipy import ndimage
 
-from resectionprep.imaging.masks import sites
+from resectionprep.imaging.masks import sites, volume_mm3
 from resectionprep.imaging.resampling import sample
 from resectionprep.imaging.volume import Volume, bounding_box
 
@@ -15,6 +15,8 @@ _SMALLEST_PIECE_MM3 = 15
 # A faint find is worth more with a pre-op scan: without one, a pocket of fluid beside the brain can give one too.
 _SEEN_PAIRED, _SEEN_ALONE, _LEAST_SEEN_MM3 = 0.5, 0.8, 10
 _GAP_MM = 6
+_MAIN_SHARE, _MAIN_MM3 = 0.1, 2000  # A site decides the side if it holds this share of the mask, or this volume.
+_SPECK_MM3, _FAR_MM = 500, 15
 
 
 @dataclass(frozen=True)
@@ -24,14 +26,16 @@ class Site:
     volume_mm3: float
     side: str
     centre_mm: tuple[float, ...]
+    outlying: bool = False
 
 
-def credible(
+def filter_components(
     voted: Volume, found: Volume, voxel_mm3: float, largest_only: bool = False, paired: bool = False
 ) -> Volume:
-    """`voted` with only the sites that are large enough and that the finder saw; holes are filled.
+    """The probability map `voted`, keeping only the components that are large enough and that the finder saw.
 
-    Both lie in template space, where a voxel of `voted` stands for `voxel_mm3` of the patient.
+    Their holes are filled. Both maps lie in template space, where a voxel of `voted` stands for `voxel_mm3` of
+    the patient.
     """
     result = np.zeros_like(voted.data)
     if not (voted.data > 0.5).any():
@@ -62,3 +66,22 @@ def describe(mask: Volume, to_template: np.ndarray) -> list[Site]:
         centre = tuple(points.mean(0).round(1).tolist())
         described.append(Site(round(len(points) * mask.grid.voxel_mm3, 1), side, centre))
     return sorted(described, key=lambda site: -site.volume_mm3)
+
+
+def operated_side(parts: list[Site], cavity: Volume) -> tuple[str, tuple[Site, ...]]:
+    """The side of the operation, and the cavity's `parts` with the outlying ones marked.
+
+    A part is outlying if it is too small to decide the side, and lies on another side or is a speck far from all else.
+    """
+    if not parts:
+        return "n/a", ()
+    least_mm3 = min(_MAIN_SHARE * volume_mm3(cavity), _MAIN_MM3, parts[0].volume_mm3)
+    sides = {site.side for site in parts if site.volume_mm3 >= least_mm3}
+    side, points = sides.pop() if len(sides) == 1 else "bilateral", cavity.points()
+
+    def outlying(site: Site) -> bool:
+        near = np.linalg.norm(points - site.centre_mm, axis=1) < _FAR_MM
+        near_mm3 = float(near.sum() * cavity.grid.voxel_mm3)
+        return side not in (site.side, "bilateral") or (site.volume_mm3 < _SPECK_MM3 and near_mm3 < site.volume_mm3 + 1)
+
+    return side, tuple(replace(site, outlying=site.volume_mm3 < least_mm3 and outlying(site)) for site in parts)

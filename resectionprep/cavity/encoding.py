@@ -45,7 +45,7 @@ def outliner_input(
         stack = np.moveaxis(postop if image is None else image, VIEWS[view], 0)
         for offset in offsets:
             channels.append((2 * stack.take(slices + offset, axis=0, mode="clip") - 1) * (image is not None))
-    return np.stack([*channels, np.full_like(channels[0], preop is not None)], axis=-1, dtype=np.float32)
+    return np.moveaxis(np.stack([*channels, np.full_like(channels[0], preop is not None)], dtype=np.float32), 0, -1)
 
 
 def paper_slices(image: np.ndarray, view: str) -> np.ndarray:

@@ -12,7 +12,7 @@ from resectionprep.imaging.resampling import sample
 from resectionprep.imaging.template import template_labels
 from resectionprep.imaging.volume import Volume
 from resectionprep.parcellation.regions import LOBES, REGIONS, select, territories
-from resectionprep.tables import is_missing, read_subject_rows
+from resectionprep.system.tables import is_missing, read_subject_rows
 
 _SIDES = {"l": ["left"], "left": ["left"], "r": ["right"], "right": ["right"], "bilateral": ["left", "right"]}
 _LOBES = {lobe: [lobe] for lobe in LOBES} | {"insular": ["insula"], "hemisphere": list(LOBES)}
@@ -53,18 +53,18 @@ def read_expectations(path: Path) -> dict[str, Expectation]:
     return {label: Expectation(tuple(sorted(sides[label])), tuple(sorted(lobes[label]))) for label in sides}
 
 
-def expectation_measures(cavity: Volume, to_template: np.ndarray, expected: Expectation) -> dict[str, float]:
+def expectation_metrics(cavity: Volume, to_template: np.ndarray, expected: Expectation) -> dict[str, float]:
     """The percentage of the cavity on the stated side, and in the stated lobes."""
-    points, measures = apply_affine(to_template, cavity.points()), {}
+    points, metrics = apply_affine(to_template, cavity.points()), {}
     if len(points) and expected.unlisted:
-        measures["stated_side"] = np.nan
+        metrics["stated_side"] = np.nan
     if len(points) and expected.sides:
-        measures["stated_side"] = float(
+        metrics["stated_side"] = float(
             100 * np.isin(np.where(points[:, 0] > 0, "right", "left"), expected.sides).mean()
         )
     if len(points) and expected.lobes:
         found = sample(territories(template_labels()), points, order=0, mode="nearest")
-        measures["stated_lobe"] = float(
+        metrics["stated_lobe"] = float(
             100 * select(found, [r.index for r in REGIONS if r.lobe in expected.lobes]).mean()
         )
-    return measures
+    return metrics

@@ -1,9 +1,9 @@
 """The two steps of seeing a cavity: find it at 2 mm, then outline it at 1 mm in three views."""
 
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from nibabel.affines import from_matvec
 from scipy import ndimage
 from scipy.special import expit
 
@@ -13,7 +13,7 @@ from resectionprep.imaging.intensity import BRIGHTEST_FLUID
 from resectionprep.imaging.preparation import with_dark_fluid
 from resectionprep.imaging.resampling import block_mean, block_repeat, resample, resample_support
 from resectionprep.imaging.template import COARSE, FINE, shipped_template
-from resectionprep.imaging.volume import Box, Grid, Volume, bounding_box
+from resectionprep.imaging.volume import Grid, Volume, bounding_box
 from resectionprep.networks.efficientnet import EfficientUNet
 from resectionprep.networks.folder import Network, read_manifest
 from resectionprep.networks.inference import logits
@@ -46,26 +46,6 @@ def open_model(folder: Path) -> dict[str, Network]:
 def expects_dark_fluid(folder: Path) -> bool:
     """Whether a model was trained on scans with `darken_fluid`, as all are from format 2 on."""
     return read_manifest(folder)["format_version"] >= 2
-
-
-@dataclass(frozen=True, eq=False)
-class Slices:
-    """One view's network input for a box of `FINE`."""
-
-    box: Box
-    channels: np.ndarray
-
-
-def save_slices(stacks: list[Slices], path: Path) -> Path:
-    boxes = np.array([[(part.start, part.stop) for part in stack.box] for stack in stacks])
-    np.savez(path, boxes, *(stack.channels for stack in stacks))
-    return path
-
-
-def load_slices(path: Path) -> list[Slices]:
-    with np.load(path) as arrays:
-        boxes, *stacks = arrays.values()
-    return [Slices(tuple(slice(*ends) for ends in box), stack) for box, stack in zip(boxes, stacks, strict=True)]
 
 
 def network_view(scan: Volume, to_template: np.ndarray, dark_fluid: bool = True) -> Volume:
@@ -113,12 +93,12 @@ def in_brain(found: Volume) -> Volume:
     return found.with_data(found.data * ~(outside | (astray[finds] & (finds > 0))))
 
 
-def export_slices(postop: Volume, preop: Volume | None, found: Volume) -> dict[str, list[Slices]]:
-    """For each view, the slices through everything that the finder saw."""
+def export_slices(postop: Volume, preop: Volume | None, found: Volume) -> dict[str, list[Volume]]:
+    """For each view, the input of its U-Net around each find: boxes of `FINE`, with the channels as a fourth axis."""
     hint = resample_support(found.with_data(found.data * (found.data > 0.002)), FINE).data
     wanted = ndimage.binary_propagation(found.data > _WORTH_A_LOOK, np.ones((3, 3, 3)), found.data > _FAINT)
     groups, count = ndimage.label(ndimage.maximum_filter(wanted, _CONTEXT_MM // 2 + 1))
-    views: dict[str, list[Slices]] = {view: [] for view in encoding.VIEWS}
+    views: dict[str, list[Volume]] = {view: [] for view in encoding.VIEWS}
     for group in range(1, count + 1):
         mask = block_repeat((groups == group) & wanted)
         for view, axis in encoding.VIEWS.items():
@@ -131,26 +111,30 @@ def export_slices(postop: Volume, preop: Volume | None, found: Volume) -> dict[s
                 view,
                 np.arange(box[axis].start, box[axis].stop),
             )
-            views[view].append(Slices(box, channels.astype(np.float16)))
+            views[view].append(Volume(np.moveaxis(channels, 0, axis), FINE.crop(box).affine))
     return views
 
 
-def all_slices(postop: Volume) -> dict[str, list[Slices]]:
-    """For each view, the whole head as the paper's networks take it."""
-    box, image = tuple(slice(0, n) for n in FINE.shape), encoding.paper_scale(postop.data).astype(np.float16)
-    return {view: [Slices(box, encoding.paper_slices(image, view))] for view in encoding.VIEWS}
+def all_slices(postop: Volume) -> dict[str, list[Volume]]:
+    """For each view, the whole head as the paper's networks take it: in the middle of blank 256×256 slices."""
+    image, views = encoding.paper_scale(postop.data), {}
+    for view, axis in encoding.VIEWS.items():
+        data = np.moveaxis(encoding.paper_slices(image, view), 0, axis)
+        views[view] = [
+            Volume(data, FINE.affine @ from_matvec(np.eye(3), -((data.shape[:3] - np.array(FINE.shape)) // 2)))
+        ]
+    return views
 
 
-def outline(stacks: list[Slices], view: str, outliner: Network) -> Volume:
-    """One view's probability of cavity, on `FINE`."""
-    probability = np.zeros(FINE.shape, np.float32)
-    for stack in stacks:
-        starts = range(0, len(stack.channels), _SLICES_AT_ONCE)
-        answer = np.concatenate([logits(outliner, stack.channels[n : n + _SLICES_AT_ONCE]) for n in starts])
-        answer = np.moveaxis(expit(answer[..., 0]), 0, encoding.VIEWS[view])
-        within = probability[stack.box]
-        middle = tuple(slice((n - m) // 2, (n + m) // 2) for n, m in zip(answer.shape, within.shape, strict=True))
-        np.maximum(within, answer[middle], out=within)
+def outline(boxes: list[Volume], view: str, outliner: Network) -> Volume:
+    """One view's probability of cavity on `FINE`, from that view's `export_slices`."""
+    probability, axis = np.zeros(FINE.shape, np.float32), encoding.VIEWS[view]
+    for box in boxes:
+        slices = np.moveaxis(box.data, axis, 0)
+        answer = [logits(outliner, slices[n : n + _SLICES_AT_ONCE]) for n in range(0, len(slices), _SLICES_AT_ONCE)]
+        inside = np.moveaxis(expit(np.concatenate(answer)[..., 0]), 0, axis)
+        within = probability[FINE.box_around(box.grid.corners())]
+        np.maximum(within, inside[box.grid.box_around(FINE.corners())], out=within)
     return Volume(probability, FINE.affine)
 
 
@@ -160,7 +144,7 @@ def vote(first: Volume, second: Volume, third: Volume) -> Volume:
     return first.with_data(np.clip(third.data, low, high))
 
 
-def ballots(views: list[Volume], grid: Grid) -> Volume:
+def view_votes(views: list[Volume], grid: Grid) -> Volume:
     """On `grid`, one bit for each view that says cavity. The views come in the order of `encoding.VIEWS`."""
     bits = np.zeros(grid.shape, np.uint8)
     for bit, view in enumerate(views):

@@ -4,10 +4,11 @@ import argparse
 import json
 
 from resectionprep import __version__
-from resectionprep.cli import common, run
+from resectionprep.bids import options
+from resectionprep.cli import run
 from resectionprep.errors import UserError
 
-_TYPES = {common.folder: "File", common.file: "File", common.positive: "Number", common.gigabytes: "Number"}
+_TYPES = {options.folder: "File", options.file: "File", options.positive: "Number", options.gigabytes: "Number"}
 _WRITTEN = ("out_dir", "work_dir")  # These need not exist, as a File must.
 
 
@@ -20,7 +21,7 @@ def _input(action: argparse.Action) -> dict:
         "command-line-flag": flag,
         "list": isinstance(action.default, list),
         "list-separator": f" {flag} " if isinstance(action.default, list) and action.nargs is None else None,
-        "integer": action.type is common.positive,
+        "integer": action.type is options.positive,
         "value-choices": action.choices,
     }
     return entry | {key: value for key, value in extras.items() if value}

@@ -3,7 +3,6 @@
 import argparse
 import gc
 import logging
-import os
 import signal
 import sys
 from collections.abc import Callable
@@ -12,13 +11,14 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from resectionprep import __version__
+from resectionprep.bids.options import file, folder, gigabytes, positive, work_folder
 from resectionprep.errors import UsageError, UserError, as_user_error
-from resectionprep.settings import Settings
 
 log = logging.getLogger("resectionprep")
 
 Add = Callable[..., object]
 MANY: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
+_METAVARS: dict[Any, str] = {folder: "DIR", work_folder: "DIR", file: "FILE", positive: "N", gigabytes: "GB"}
 
 
 class Parser(argparse.ArgumentParser):
@@ -32,36 +32,8 @@ class Parser(argparse.ArgumentParser):
         self.exit(UsageError.exit_code, f"{self.prog}: error: {message}\n")
 
 
-def folder(text: str) -> Path:
-    if not text:  # It would stand for the current folder.
-        raise argparse.ArgumentTypeError("the folder's name is empty. Is a shell variable not set?")
-    return Path(text).resolve()
-
-
-def work_folder(text: str) -> Path | None:
-    """`-w "$TMPDIR"` is empty on many clusters, and then means no work folder."""
-    return folder(text) if text else None
-
-
-def file(text: str) -> Path:
-    """Links are not followed: a DataLad file's name is its link's."""
-    return Path(os.path.abspath(text))  # noqa: PTH100
-
-
 def session(text: str) -> str:
     return text.removeprefix("ses-")
-
-
-def positive(text: str) -> int:
-    if (number := int(text)) < 1:
-        raise argparse.ArgumentTypeError(f"{text} is not a positive number")
-    return number
-
-
-def gigabytes(text: str) -> float:
-    if not (number := float(text.upper().removesuffix("B").removesuffix("G"))) > 0:
-        raise argparse.ArgumentTypeError(f"{text} is not a positive number of gigabytes")
-    return number
 
 
 def add_participants(add: Add) -> None:
@@ -79,33 +51,29 @@ def add_scans(add: Add, postop: bool = True) -> None:
         add("--ignore", choices=["preop"], help="act as if there were no pre-op scan", **MANY)
 
 
-def add_method(add: Add) -> None:
-    """The options that the BIDS-App and the single-scan command share."""
-    add("--segment-only", action="store_true", help="the cavity mask alone")
-    add("--cavity-model", type=folder, metavar="DIR", default=Settings.cavity_model, help="another model folder")
-    add("--one-cavity", action="store_true", help="keep only the largest cavity")
-    add("--registration", choices=["deformable", "rigid"], default=Settings.registration, help="of the pre-op scan")
-    add("--antspynet-dir", type=folder, metavar="DIR", help="the folder with ANTsPyNet's weights and templates")
-    add("--random-seed", type=positive, metavar="N", default=Settings.random_seed, help="for the registration")
-
-
-def add_execution(add: Add, plugins: bool = True) -> None:
-    add("-w", "--work-dir", type=work_folder, metavar="DIR", help="keep intermediate results here, and reuse them")
-    add("--nprocs", type=positive, metavar="N", help="cores to use; default: all that this job may")
-    add("--mem", type=gigabytes, metavar="GB", help="memory to keep within; default: all that this job may use")
-    if plugins:
-        add("--use-plugin", type=file, metavar="FILE", help="YAML with a Nipype plugin and its plugin_args")
+def add_options(add: Add, declared: type, bids: bool = True) -> None:
+    """Add the options that a dataclass declares. Without `bids`, only those that apply to loose files."""
+    for entry in (entry for entry in fields(declared) if entry.metadata and (bids or not entry.metadata["bids_only"])):
+        argument, convert = dict(entry.metadata["argument"]), entry.metadata["convert"]
+        flags = [*filter(None, [argument.pop("short", None)]), "--" + entry.name.replace("_", "-")]
+        if entry.default is False:
+            add(*flags, action="store_true", **argument)
+        else:
+            several = {"default": []} if "action" in argument else MANY
+            default = several if entry.default == () else {"default": entry.default}
+            add(*flags, type=convert, metavar=_METAVARS.get(convert), **argument, **default)
 
 
 def options[Options](kind: type[Options], args: argparse.Namespace, **others: object) -> Options:
-    """A dataclass from the arguments that have the names of its fields."""
+    """A dataclass from the arguments that have the names of its fields. Lists become tuples."""
     names = {field.name for field in fields(kind)}  # type: ignore[arg-type]
-    return kind(**{name: value for name, value in vars(args).items() if name in names} | others)
+    given = {name: tuple(v) if isinstance(v, list) else v for name, v in vars(args).items() if name in names}
+    return kind(**given | others)
 
 
 def data_sets(args: argparse.Namespace) -> tuple[dict[str, Path], list[str]]:
     """The input data sets, by their names in BIDS URIs, and the chosen subjects, whom each must hold."""
-    from resectionprep.dataset import subject_labels
+    from resectionprep.bids.dataset import subject_labels
 
     labels = subject_labels(args.bids_dir, args.participant_label)
     if not args.preop_bids_dir:
@@ -116,7 +84,7 @@ def data_sets(args: argparse.Namespace) -> tuple[dict[str, Path], list[str]]:
 
 def selection(args: argparse.Namespace) -> Any:
     """The `dataset.Selection` of `add_scans`' options."""
-    from resectionprep.dataset import Selection, read_filters
+    from resectionprep.bids.dataset import Selection, read_filters
 
     given = vars(args)
     return options(

@@ -2,9 +2,10 @@
 
 import argparse
 
+from resectionprep.bids.options import folder
 from resectionprep.cli import run
-from resectionprep.cli.common import Parser, execute, folder, log
-from resectionprep.resources import limit_threads
+from resectionprep.cli.common import Parser, execute, log
+from resectionprep.system.resources import limit_threads
 
 
 def _make(args: argparse.Namespace) -> int:

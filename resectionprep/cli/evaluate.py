@@ -2,10 +2,11 @@
 
 import argparse
 
+from resectionprep.bids.options import file, folder, positive
 from resectionprep.cli import run
-from resectionprep.cli.common import Parser, execute, file, folder, log, positive
+from resectionprep.cli.common import Parser, execute, log
 from resectionprep.errors import MissingInputError, UsageError
-from resectionprep.files import require_outside
+from resectionprep.system.files import require_outside
 
 
 def build_parser() -> Parser:
@@ -23,7 +24,7 @@ def build_parser() -> Parser:
 
 def _job(args: argparse.Namespace) -> int:
     from resectionprep.evaluation.references import episurg_as_bids, find_references, is_episurg
-    from resectionprep.tables import read_subjects
+    from resectionprep.system.tables import read_subjects
 
     for given in filter(None, (args.reference, args.bids_dir)):
         require_outside(args.out_dir, given)
@@ -37,9 +38,11 @@ def _job(args: argparse.Namespace) -> int:
         if bids_dir is None:
             raise UsageError("Give --results to score a finished run, or --bids-dir to run resectionprep first.")
         subjects = [reference.subject for reference in references]
-        code = run.job(run.build_parser().parse_args(
-            [str(bids_dir), str(results), "participant", *args.passed_on, "--participant-label", *subjects]
-        ))  # fmt: skip
+        code = run.job(
+            run.build_parser().parse_args(
+                [str(bids_dir), str(results), "participant", *args.passed_on, "--participant-label", *subjects]
+            )
+        )
     elif args.passed_on:
         raise UsageError(f"With --results nothing is run, so these have no use: {' '.join(args.passed_on)}")
     if not results.is_dir():

@@ -5,14 +5,15 @@ This is the one command that writes into a raw data set. It overwrites nothing.
 
 import argparse
 
-from resectionprep.cli.common import Parser, add_participants, execute, folder, log
+from resectionprep.bids.options import folder
+from resectionprep.cli.common import Parser, add_participants, execute, log
 from resectionprep.errors import UserError
 
 
 def _job(args: argparse.Namespace) -> int:
-    from resectionprep.cohort.lesions import export_lesion
-    from resectionprep.cohort.members import members
-    from resectionprep.dataset import subject_labels
+    from resectionprep.bids.dataset import subject_labels
+    from resectionprep.bids.lesions import export_lesion
+    from resectionprep.bids.members import members
 
     subject_labels(args.target, [])
     codes = []

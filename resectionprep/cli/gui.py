@@ -7,10 +7,11 @@ import webbrowser
 from pathlib import Path
 from threading import Thread
 
-from resectionprep.cli.common import Parser, execute, folder, log, positive
+from resectionprep.bids.options import folder, positive
+from resectionprep.cli.common import Parser, execute, log
 from resectionprep.errors import UsageError
-from resectionprep.files import write_text
-from resectionprep.resources import limit_threads
+from resectionprep.system.files import write_text
+from resectionprep.system.resources import limit_threads
 
 
 def port(text: str) -> int:

@@ -3,12 +3,13 @@
 import argparse
 from pathlib import Path
 
+from resectionprep.bids.options import folder
+from resectionprep.bids.settings import Execution, Settings
 from resectionprep.cli import common
-from resectionprep.cli.common import MANY, Parser, execute, file, folder, options
+from resectionprep.cli.common import Parser, execute, options
 from resectionprep.errors import UsageError
-from resectionprep.files import require_outside
-from resectionprep.resources import limit_threads
-from resectionprep.settings import MNI, Execution, Settings
+from resectionprep.system.files import require_outside
+from resectionprep.system.resources import limit_threads
 
 
 def build_parser() -> Parser:
@@ -17,32 +18,15 @@ def build_parser() -> Parser:
     parser.add_argument("out_dir", type=folder, help="where the derivatives go")
     parser.add_argument("analysis_level", choices=["participant", "group"], help="group gathers finished subjects")
     common.add_scans(parser.add_argument_group("which scans").add_argument)
-
-    add = parser.add_argument_group("the method").add_argument
-    common.add_method(add)
-    add("--cavity-masks", type=folder, metavar="DIR", help="a derivatives folder of your own masks, in either space")
-    add("--surgery-table", type=file, metavar="FILE", help="participant_id, side and lobe, for QC to check")
-    add(
-        "--parcellation",
-        choices=["builtin", "antspynet", "freesurfer"],
-        default="builtin",
-        help="who draws the regions",
-    )
-    add("--fs-subjects-dir", type=folder, metavar="DIR", help="FreeSurfer's or FastSurfer's subjects folder")
+    add = parser.add_argument_group("the method and its outputs").add_argument
+    common.add_options(add, Settings)
     add("--antspynet-download", action="store_true", help="first download what --antspynet-dir lacks")
-
-    add = parser.add_argument_group("further outputs").add_argument
-    add("--atlas", type=file, metavar="FILE", action="append", default=[], help="add this atlas's table; repeatable")
-    add("--output-spaces", choices=[MNI], help="also write masks, transforms and atlases in this space", **MANY)
-    add("--reference-image", type=file, metavar="FILE", help="a diffusion or functional image; may hold {subject}")
     add("--include-estimated", action="store_true", help="group: use estimated values in the table of patients")
-    common.add_execution(parser.add_argument_group("resources").add_argument)
+    common.add_options(parser.add_argument_group("resources").add_argument, Execution)
     return parser
 
 
 def _settings(args: argparse.Namespace) -> Settings:
-    from resectionprep.spaces.mni import default_home
-
     for engine, option, given in (
         ("freesurfer", "--fs-subjects-dir", args.fs_subjects_dir),
         ("antspynet", "--antspynet-dir", args.antspynet_dir),
@@ -53,16 +37,16 @@ def _settings(args: argparse.Namespace) -> Settings:
         raise UsageError("--antspynet-download needs --parcellation antspynet and --antspynet-dir.")
     if args.segment_only and (args.output_spaces or args.reference_image):
         raise UsageError("--output-spaces and --reference-image need a full run, not --segment-only.")
-    home = default_home() if args.output_spaces else None
-    return options(Settings, args, atlases=tuple(args.atlas), templateflow_home=home)
+    return options(Settings, args)
 
 
 def _participants(args: argparse.Namespace, settings: Settings, links: dict[str, Path], labels: list[str]) -> int:
-    from resectionprep.dataset import find_subject, has_postop
+    from resectionprep.bids.dataset import find_subject, has_postop
+    from resectionprep.bids.plan import Planner
     from resectionprep.parcellation import antspynet
-    from resectionprep.plan import Planner
-    from resectionprep.workflows.execution import Runner
-    from resectionprep.workflows.run import exit_code, pass_over, prepare, run_participants
+    from resectionprep.runner.engine import Runner
+    from resectionprep.runner.participants import pass_over, prepare, run_participants
+    from resectionprep.runner.subjects import exit_code
 
     selection, runner = common.selection(args), Runner.of(options(Execution, args))
     planner = Planner(settings, tuple(links.values()))
@@ -89,7 +73,7 @@ def job(args: argparse.Namespace) -> int:
             require_outside(written, data_set)
     if args.analysis_level == "participant":
         return _participants(args, settings, links, labels)
-    from resectionprep.cohort.group import write_group
+    from resectionprep.group.outputs import write_group
 
     write_group(args.bids_dir, args.out_dir, labels, common.selection(args), args.include_estimated)
     return 0

@@ -2,9 +2,11 @@
 
 import argparse
 
+from resectionprep.bids.options import file, folder
+from resectionprep.bids.settings import Execution, Settings
 from resectionprep.cli import common
-from resectionprep.cli.common import Parser, execute, file, folder
-from resectionprep.resources import limit_threads
+from resectionprep.cli.common import Parser, execute
+from resectionprep.system.resources import limit_threads
 
 
 def build_parser() -> Parser:
@@ -16,9 +18,8 @@ def build_parser() -> Parser:
     add("--mask", type=file, metavar="FILE", help="your own mask of the cavity, on the post-op scan")
     add("--participant-label", metavar="LABEL", help="for the file names; default: 01")
     add("--freesurfer-labels", type=file, metavar="FILE", help="aparc.DKTatlas+aseg.mgz of the pre-op scan")
-    add("--viewer", action="store_true", help="also write the volumes that the web app shows")
-    common.add_method(add)
-    common.add_execution(add, plugins=False)
+    common.add_options(add, Settings, bids=False)
+    common.add_options(add, Execution, bids=False)
     return parser
 
 

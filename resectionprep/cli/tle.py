@@ -3,12 +3,13 @@
 import argparse
 from dataclasses import fields, replace
 
+from resectionprep.bids.options import file, folder, positive
+from resectionprep.bids.settings import Execution
 from resectionprep.cli import common
-from resectionprep.cli.common import MANY, Parser, execute, file, folder, options, positive
+from resectionprep.cli.common import MANY, Parser, execute, options
 from resectionprep.errors import UsageError
-from resectionprep.files import require_outside
-from resectionprep.resources import limit_threads
-from resectionprep.settings import Execution
+from resectionprep.system.files import require_outside
+from resectionprep.system.resources import limit_threads
 from resectionprep.tle.protocol import MAPS, PIXELS_MM, PLANES_MM, PRESETS, Protocol, quick
 
 _LARGEST = 128
@@ -72,7 +73,7 @@ def build_parser() -> Parser:
     add("--repeats", type=positive, metavar="N", help="80/20 splits; default: 100")
     add("--permutations", type=count, metavar="N", help="splits with shuffled labels; default: 100")
     add("--random-seed", type=positive, metavar="N", help="for the splits, SMOTE and the first weights")
-    common.add_execution(parser.add_argument_group("resources").add_argument)
+    common.add_options(parser.add_argument_group("resources").add_argument, Execution)
     return parser
 
 
@@ -98,23 +99,22 @@ def _check(args: argparse.Namespace) -> None:
 def job(args: argparse.Namespace) -> int:
     _check(args)
     limit_threads(args.nprocs)
-    from resectionprep.dataset import subject_labels
-    from resectionprep.workflows.execution import Runner
+    from resectionprep.bids.dataset import subject_labels
+    from resectionprep.runner.engine import Runner
 
     root, labels = args.bids_dir, subject_labels(args.bids_dir, args.participant_label)
     for written in filter(None, (args.out_dir, args.work_dir)):
         require_outside(written, root)
     runner = Runner.of(options(Execution, args))
     if args.analysis_level == "participant":
-        from resectionprep.workflows.run import exit_code
-        from resectionprep.workflows.tle import run_maps
+        from resectionprep.runner.subjects import exit_code
+        from resectionprep.tle.participants import run_maps
 
         return exit_code(run_maps(root, args.out_dir, labels, common.selection(args), args.model, runner))
     from resectionprep.tle.cohort import Question
-    from resectionprep.workflows.tle_study import run_study
+    from resectionprep.tle.group import run_study
 
-    lists = {name: tuple(getattr(args, name)) for name in ("positive", "negative", "subgroups")}
-    question = options(Question, args, table=args.participants_file or root / "participants.tsv", **lists)
+    question = options(Question, args, table=args.participants_file or root / "participants.tsv")
     protocol = protocol_of(args)
     run_study(root, args.out_dir, labels, question, protocol, runner, args.ratings, args.reader_cases, args.dry_run)
     return 0

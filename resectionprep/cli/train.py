@@ -4,12 +4,13 @@ import argparse
 from itertools import permutations
 from pathlib import Path
 
+from resectionprep.bids.options import file, folder, positive
+from resectionprep.bids.settings import Settings
 from resectionprep.cli import common
-from resectionprep.cli.common import MANY, Parser, execute, file, folder, options, positive
+from resectionprep.cli.common import MANY, Parser, execute, options
 from resectionprep.errors import UsageError
-from resectionprep.files import require_outside
-from resectionprep.resources import limit_threads
-from resectionprep.settings import Settings
+from resectionprep.system.files import require_outside
+from resectionprep.system.resources import limit_threads
 from resectionprep.training.centre.method import COMPACT, DOWNLOAD, EFFICIENTNET, NO_IMAGENET, Method, defaults
 
 _MOST_SIMULATED = 0.9
@@ -105,7 +106,7 @@ def _job(args: argparse.Namespace) -> int:
     method, held_out = _method(args), tuple(label.removeprefix("sub-") for label in args.held_out)
 
     from resectionprep.training.centre.sessions import find_sessions
-    from resectionprep.workflows.training import Study, run_training
+    from resectionprep.training.centre.study import Study, run_training
 
     sessions, faults = find_sessions(
         args.bids_dir, args.masks, [*labels, *held_out], common.selection(args), not args.participant_label

@@ -8,10 +8,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from resectionprep.files import atomic
-from resectionprep.imaging.masks import grown
+from resectionprep.imaging.masks import dilated
 from resectionprep.imaging.volume import Volume, bounding_box
 from resectionprep.parcellation.regions import HIPPOCAMPUS
+from resectionprep.system.files import atomic
 
 # The scan (if it is at hand), the reference and the found mask of a row of the cases table, on one grid.
 Loader = Callable[[pd.Series], tuple[Volume | None, Volume, Volume]]
@@ -40,7 +40,7 @@ def _example(axes: Axes, scan: Volume | None, reference: Volume, found: Volume) 
     """Only the surroundings of the reference are drawn, so no face is."""
     box = bounding_box(reference.data, 15 / reference.grid.spacing_mm)
     plane = (box[0], box[1], int(reference.data.sum((0, 1)).argmax()))
-    near = grown(reference, 12).data[plane]
+    near = dilated(reference, 12).data[plane]
     background = near * (
         0.2 if scan is None else scan.data[plane] / max(np.percentile(scan.data[plane][near], 99), 1e-9)
     )

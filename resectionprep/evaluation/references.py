@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from resectionprep import derivatives
+from resectionprep.bids import derivatives
 from resectionprep.errors import NothingMatchedError
-from resectionprep.files import write_json
+from resectionprep.system.files import write_json
 
 
 @dataclass(frozen=True)

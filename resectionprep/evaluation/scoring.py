@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from resectionprep import derivatives
+from resectionprep.bids import derivatives
 from resectionprep.cavity.encoding import VIEWS
 from resectionprep.cavity.supplied import read_mask, read_mask_on
 from resectionprep.evaluation.metrics import compare
@@ -14,9 +14,10 @@ from resectionprep.imaging.conform import Source
 from resectionprep.imaging.masks import dice, on_grid, volume_mm3
 from resectionprep.imaging.resampling import resample_labels
 from resectionprep.imaging.volume import Grid, Volume
-from resectionprep.imaging.warp import pull_with_itk
+from resectionprep.imaging.warp import warp_mask_with_itk
 from resectionprep.parcellation.regions import HIPPOCAMPUS, adopt, indices
 from resectionprep.remnants.table import label_volumes, read_table
+from resectionprep.system.files import read_sidecar
 
 FINAL = "final"
 TOUCHED_PERCENT = 1.0
@@ -59,7 +60,7 @@ def _remnants(results: Path, reference: Reference, cavity: Volume) -> tuple[dict
             scores["removed_dice"] = dice(removed.data, found.data)
             scores["removed_bias_percent"] = 100 * (volume_mm3(found) / max(volume_mm3(removed), 1) - 1)
     else:
-        removed = pull_with_itk(cavity, labels.grid, to_preop)
+        removed = warp_mask_with_itk(cavity, labels.grid, to_preop)
     volumes, _ = label_volumes(labels, removed)
     rows = read_table(table).set_index("index").drop([0, *indices("fluid")])
     rows = rows[["name"]].assign(
@@ -81,7 +82,7 @@ def score(
         who = {"participant_id": f"sub-{reference.subject}", "session": reference.session}
         ml = volume_mm3(truth) / 1000
         status = "n/a" if derivatives.find(results, reference.subject, reference.session, "cavity") else "no result"
-        status = derivatives.facts(mask).get("QC", {}).get("Status", status)
+        status = read_sidecar(mask).get("QC", {}).get("Status", status)
         size = next(name for name, limit in _SIZES_ML.items() if ml < limit) if ml else "control"
         about = groups.get(reference.subject, {}) | who | {"size": size, "status": status}
         removal, percentages = _remnants(results, reference, truth)

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from resectionprep import derivatives
+from resectionprep.bids import derivatives
 from resectionprep.cavity.supplied import read_mask
 from resectionprep.evaluation import plots, scoring
 from resectionprep.evaluation.references import Reference
@@ -13,7 +13,7 @@ from resectionprep.imaging.conform import conform
 from resectionprep.imaging.masks import on_grid
 from resectionprep.imaging.resampling import resample
 from resectionprep.imaging.volume import Volume
-from resectionprep.tables import write_table
+from resectionprep.system.tables import write_table
 
 
 def evaluate(

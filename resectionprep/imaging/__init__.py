@@ -1,1 +1,1 @@
-"""Geometry, intensity and registration."""
+"""Reading images, and their geometry and intensity."""

@@ -29,7 +29,7 @@ SCALE_MM = 20.0
 TURNS = sorted((from_matvec(turn.round()) for turn in Rotation.create_group("O").as_matrix()), key=np.trace)[::-1]
 _FEWEST_VOXELS = 1000
 _TURNS_REFINED = 3
-_SNUG_MM, _EVEN_STRETCH = 2.0, 1.25
+_CLOSE_FIT_MM, _EVEN_STRETCH = 2.0, 1.25
 _REFINEMENTS, _SETTLED_MM = 6, 1.0
 _BRAIN_CORNERS = CENTRE + (np.array(list(np.ndindex(2, 2, 2))) - 0.5) * [80, 100, 80]
 _NEIGHBOURS_MM = 2 * np.r_[np.eye(3), -np.eye(3)]
@@ -47,10 +47,10 @@ class Alignment:
     error_mm: float
 
     @property
-    def snug(self) -> bool:
+    def fits_well(self) -> bool:
         """Whether the fit is as close, and stretches the head as evenly, as no wrong pose's does."""
         most, _, least = np.linalg.svd(self.to_template[:3, :3], compute_uv=False)
-        return bool(self.error_mm < _SNUG_MM and most < _EVEN_STRETCH * least)
+        return bool(self.error_mm < _CLOSE_FIT_MM and most < _EVEN_STRETCH * least)
 
 
 def soften(scan: Volume) -> Volume:

@@ -14,9 +14,9 @@ from nibabel.wrapstruct import WrapStructError
 from nrrd import NRRDError
 
 from resectionprep.errors import BadDataError
-from resectionprep.files import require_file
 from resectionprep.imaging.formats import load_image, require_within_limit
 from resectionprep.imaging.volume import Grid, Volume
+from resectionprep.system.files import require_file
 
 HEAD_EXTENT_MM = (50.0, 600.0)
 _MM_PER_UNIT = {"meter": 1000.0, "micron": 0.001}

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cache, cached_property
-from pathlib import Path
 
 import numpy as np
 from scipy import ndimage
 
-from resectionprep.imaging.masks import grown
+from resectionprep.imaging.masks import dilated
 from resectionprep.imaging.resampling import in_view, resample, resample_support, sample
 from resectionprep.imaging.template import HEAD, shipped_template
 from resectionprep.imaging.volume import Grid, Volume
@@ -45,18 +44,8 @@ class FieldOfView:
         """`scan` is standardised. A `cavity` that skull stripping has emptied is not out of view."""
         grid = Grid(HEAD.shape, np.linalg.inv(to_template) @ HEAD.affine)
         missing, outside = _missing_brain(resample(scan, grid, order=0), cavity)
-        cut = grown(missing.with_data(outside & grown(missing, _AROUND_CUT_MM).data), 2)
+        cut = dilated(missing.with_data(outside & dilated(missing, _AROUND_CUT_MM).data), 2)
         return cls(scan.with_data(resample_support(cut, scan.grid, order=0).data & (scan.data <= NO_SIGNAL)), missing)
-
-    @classmethod
-    def load(cls, path: Path) -> FieldOfView:
-        with np.load(path) as arrays:
-            return cls(*(Volume(arrays[name], arrays[f"{name}_affine"]) for name in ("blank", "missing")))
-
-    def save(self, path: Path) -> Path:
-        affines = {"blank_affine": self.blank.affine, "missing_affine": self.missing.affine}
-        np.savez(path, blank=self.blank.data, missing=self.missing.data, allow_pickle=False, **affines)
-        return path
 
     def moved(self, transform: np.ndarray) -> FieldOfView:
         return FieldOfView(self.blank.moved(transform), self.missing.moved(transform))
@@ -75,7 +64,7 @@ class FieldOfView:
 
         Summed over a region and multiplied by the voxel's volume, it is the area in which the edge cuts that region.
         """
-        outside = grown(self.blank, _BLUR_MM).data if self.blank.data.any() else self.blank.data
+        outside = dilated(self.blank, _BLUR_MM).data if self.blank.data.any() else self.blank.data
         density = np.zeros(outside.shape, np.float32)
         for axis, spacing_mm in enumerate(self.blank.grid.spacing_mm):
             beyond, along = np.moveaxis(outside, axis, 0), np.moveaxis(density, axis, 0)
@@ -124,6 +113,6 @@ def _missing_brain(head: Volume, cavity: Volume | None) -> tuple[Volume, np.ndar
     if signs.any() and _is_bare(blank, outside):
         signs &= (_depth_mm() > _BARE_DEPTH_MM) & ndimage.binary_dilation(head.data > _WHITE_MATTER)
         if cavity is not None:
-            signs &= ~grown(head.with_data(blank & (resample_support(cavity, head.grid).data > 0.5)), 4).data
+            signs &= ~dilated(head.with_data(blank & (resample_support(cavity, head.grid).data > 0.5)), 4).data
     parts, count = ndimage.label(outside & (_depth_mm() > 0))
     return head.with_data((np.bincount(parts[signs], minlength=count + 1) >= _LEAST_VOXELS)[parts]), outside

@@ -9,8 +9,10 @@ from contextlib import chdir, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import h5py
 import numpy as np
 from nibabel.affines import from_matvec
+from scipy.io import loadmat, savemat
 
 from resectionprep.imaging.volume import Volume
 
@@ -54,6 +56,36 @@ def to_ants(volume: Volume) -> ants.ANTsImage:
     )
 
 
+def _as_matrix(parameters: np.ndarray, centre: np.ndarray) -> np.ndarray:
+    """An ITK affine as the 4×4 that takes fixed points to moving ones, in RAS."""
+    matrix = parameters[:9].reshape(3, 3)
+    return FLIP @ from_matvec(matrix, parameters[9:] + centre - matrix @ centre) @ FLIP
+
+
+def write_affine(to_target: np.ndarray, path: Path) -> None:
+    """Save a 4×4 that takes a scan's points to a target's, as the `.mat` with which ANTs resamples the scan there."""
+    lps = FLIP @ np.linalg.inv(to_target) @ FLIP
+    parameters = {"AffineTransform_double_3_3": np.r_[lps[:3, :3].ravel(), lps[:3, 3]], "fixed": np.zeros(3)}
+    savemat(path, parameters, format="4", oned_as="column")
+
+
+def read_affine(path: Path) -> np.ndarray:
+    """The reverse of `write_affine`. It reads the `.mat` of any linear ANTs registration."""
+    parameters, centre = (values.ravel().astype(float) for values in loadmat(path).values())
+    return np.linalg.inv(_as_matrix(parameters, centre))
+
+
+def read_composite(path: Path) -> tuple[np.ndarray, Volume]:
+    """The 4×4 and the displacement field, both in RAS, of an `.h5` that holds one of each."""
+    with h5py.File(path) as file:
+        parts = [file[f"TransformGroup/{number}"] for number in (1, 2)]
+        pairs = [(part["TransformParameters"][()], part["TransformFixedParameters"][()]) for part in parts]
+    linear, (vectors, grid) = sorted(pairs, key=lambda pair: len(pair[1]))
+    field = vectors.reshape(*grid[2::-1].astype(int), 3).transpose(2, 1, 0, 3) * np.diag(FLIP)[:3]
+    affine = FLIP @ from_matvec(grid[9:].reshape(3, 3) * grid[6:9], grid[3:6])
+    return _as_matrix(*linear), Volume(field.astype(np.float32, "C"), affine)
+
+
 def register_linear(fixed: Volume, moving: Volume, kind: str, **options: Any) -> np.ndarray:
     """Run a linear `ants.registration`; return the 4×4 that takes fixed points to moving ones."""
     import ants
@@ -61,8 +93,7 @@ def register_linear(fixed: Volume, moving: Volume, kind: str, **options: Any) ->
     with ants_scratch():
         found = ants.registration(to_ants(fixed), to_ants(moving), kind, outprefix="./", **options)
         transform = ants.read_transform(found["fwdtransforms"][0])
-    matrix, centre = transform.parameters[:9].reshape(3, 3), transform.fixed_parameters
-    return FLIP @ from_matvec(matrix, transform.parameters[9:] + centre - matrix @ centre) @ FLIP
+    return _as_matrix(transform.parameters, transform.fixed_parameters)
 
 
 def register_syn(fixed: Volume, moving: Volume, used: Volume | None, **options: Any) -> tuple[Volume, Volume]:

@@ -19,8 +19,8 @@ def dice(first: np.ndarray, second: np.ndarray) -> float:
     return 2 * np.count_nonzero(first & second) / sizes if sizes else 1.0
 
 
-def grown(mask: Volume, margin_mm: float) -> Volume:
-    """The mask with everything within `margin_mm` of it along each axis."""
+def dilated(mask: Volume, margin_mm: float) -> Volume:
+    """The mask, dilated by a box that reaches `margin_mm` along each axis."""
     size = 2 * np.rint(margin_mm / mask.grid.spacing_mm).astype(int) + 1
     return mask.with_data(ndimage.maximum_filter(mask.data > 0, size))
 
@@ -30,7 +30,7 @@ def sites(mask: Volume, gap_mm: float, cropped: bool = True) -> Iterator[Volume]
     if not mask.data.any():
         return
     local = mask.crop(bounding_box(mask.data > 0)) if cropped else mask
-    numbers, count = ndimage.label(grown(local, gap_mm / 2).data)
+    numbers, count = ndimage.label(dilated(local, gap_mm / 2).data)
     for number in range(1, count + 1):
         yield local.with_data((numbers == number) & (local.data > 0))
 
@@ -42,8 +42,11 @@ def on_grid(mask: Volume, grid: Grid) -> Volume:
     return Volume(resample_support(mask.with_data(mask.data.astype(np.uint8)), grid).data > 0.5, grid.affine)
 
 
-def carry(mask: Volume, grid: Grid, there: Callable, back: Callable) -> Volume:
-    """A mask or probability on `grid`, cut at one half. `there` takes its points to the grid's world."""
+def warp_mask(mask: Volume, grid: Grid, there: Callable, back: Callable) -> Volume:
+    """A mask resampled onto `grid` through a non-linear mapping, and cut at one half.
+
+    `there` takes points (n, 3) from the mask's world to the grid's, and `back` is its inverse.
+    """
     result = np.zeros(grid.shape, bool)
     if (mask.data > 0.5).any():
         points = mask.with_data(mask.data > 0.5).points()

@@ -28,15 +28,10 @@ _DEEP_GREY, _USUAL_GREY = (17, 53, 18, 54), 0.7
 
 @dataclass(frozen=True, eq=False)
 class Prepared:
-    """A standardised `image` in its own world, and its affine `to_template`.
-
-    `aligned` is the probability that the affine is right, and `coverage` the share of the brain in view.
-    """
+    """A standardised `image` in its own world, and its affine `to_template`."""
 
     image: Volume
     to_template: np.ndarray
-    aligned: float
-    coverage: float
 
 
 def _brightness(
@@ -75,7 +70,7 @@ def recognise(scan: Volume) -> tuple[np.ndarray, Inspection]:
     smooth, judged = scan.smoothed(scan.grid.blur_for(inspection.SPACING_MM)), []
     for found in alignments(scan, Network.of(LOCATOR)):
         judged.append((found, seen := inspect(smooth, found.to_template, Network.of(INSPECTOR))))
-        if seen.aligned >= SURELY_ALIGNED and found.snug:
+        if seen.aligned >= SURELY_ALIGNED and found.fits_well:
             break
     # The inspector can take a head that is squeezed in back to front for a right one. That fits the locator worse.
     found, seen = min(judged, key=lambda pair: (-min(pair[1].aligned, _LEAST_ALIGNED), pair[0].error_mm))
@@ -84,8 +79,11 @@ def recognise(scan: Volume) -> tuple[np.ndarray, Inspection]:
     return found.to_template, seen
 
 
-def place(scan: Volume, source: Path) -> Prepared:
-    """Align and standardise a normalised scan, or refuse `source` if it is no T1-weighted head."""
+def locate(scan: Volume, source: Path) -> tuple[np.ndarray, float, float]:
+    """Align a normalised scan with the template, or refuse its file `source` if it is no T1-weighted head.
+
+    Returns the affine to the template, the probability that it is right, and the share of the brain that is in view.
+    """
     (to_template, seen), refusal = recognise(scan), f"{source} does not look like a T1-weighted head"
     if seen.aligned < _LEAST_ALIGNED:
         raise BadDataError(f"{refusal}: no brain could be aligned in it, in any pose. Check its voxel sizes.")
@@ -93,8 +91,11 @@ def place(scan: Volume, source: Path) -> Prepared:
         raise BadDataError(f"{refusal}: it looks like a {seen.contrast}.")
     if (in_view := coverage(scan, to_template)) < _LEAST_COVERAGE:
         raise BadDataError(f"{refusal}: only {in_view:.0%} of the brain is in view.")
-    return Prepared(standardise(scan, to_template, shipped_template()), to_template, seen.aligned, in_view)
+    return to_template, seen.aligned, in_view
 
 
 def prepare(path: Path) -> Prepared:
-    return place(normalise(conform(path)), path)
+    """Read, align and standardise a T1w."""
+    scan = normalise(conform(path))
+    to_template, _, _ = locate(scan, path)
+    return Prepared(standardise(scan, to_template, shipped_template()), to_template)

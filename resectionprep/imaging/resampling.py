@@ -8,7 +8,7 @@ from nibabel.affines import apply_affine
 from scipy import ndimage
 
 from resectionprep.imaging.volume import Grid, Volume, bounding_box
-from resectionprep.resources import in_parallel
+from resectionprep.system.resources import in_parallel
 
 POINTS_AT_ONCE = 100_000
 

@@ -8,8 +8,7 @@ from pathlib import Path
 
 import nibabel as nib
 
-from resectionprep import derivatives
-from resectionprep.files import write_json
+from resectionprep.system.files import read_sidecar, sidecar_of, write_json
 
 _FEWEST_SLICES = 15
 _LONGEST_GRADIENT_ECHO_S, _LONGEST_ECHO_S, _LONGEST_REPETITION_S = 0.015, 0.045, 1.0
@@ -102,7 +101,7 @@ class Series:
 
     def describe(self, copy: Path) -> None:
         """Leave the `title`, and nothing else of the header, in the sidecar of a copy of the image."""
-        write_json(derivatives.sidecar(copy), {"DicomSeries": self.title})
+        write_json(sidecar_of(copy), {"DicomSeries": self.title})
 
     def echoes(self, visit: list["Series"]) -> list["Series"]:
         """The images of the `visit` that belong to the same DICOM series, this one included."""
@@ -113,7 +112,7 @@ class Series:
 def series_of(image: Path) -> str | None:
     """The title that `Series.describe` left beside an image, if any."""
     with suppress(OSError, ValueError, LookupError, TypeError):
-        return derivatives.facts(image)["DicomSeries"]
+        return read_sidecar(image)["DicomSeries"]
     return None
 
 

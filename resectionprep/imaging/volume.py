@@ -12,7 +12,7 @@ import numpy as np
 from nibabel.affines import apply_affine, from_matvec, voxel_sizes
 from scipy import linalg, ndimage
 
-from resectionprep.resources import in_parallel, threads
+from resectionprep.system.resources import in_parallel, threads
 
 Box = tuple[slice, ...]
 
@@ -96,7 +96,7 @@ class Volume:
         return cls(np.ascontiguousarray(image.dataobj), image.affine)
 
     def save(self, path: Path | str) -> Path:
-        """As NIfTI or, between nodes, as `.npy`: the array and then the affine, with no reordering of voxels."""
+        """As NIfTI or, for training's caches, as `.npy`: the array and then the affine."""
         data = self.data.view(np.uint8) if self.data.dtype == bool else self.data
         if Path(path).suffix == ".npy":
             with Path(path).open("wb") as file:

@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 from nibabel.affines import apply_affine
 
-from resectionprep.imaging.itk import FLIP, apply_transform, to_ants
+from resectionprep.imaging.itk import FLIP, apply_transform, read_composite, to_ants
 from resectionprep.imaging.resampling import POINTS_AT_ONCE, by_chunks, resample, sample, sample_channels, sample_labels
 from resectionprep.imaging.volume import Grid, Volume
-from resectionprep.resources import in_parallel
+from resectionprep.system.resources import in_parallel
 
 
 def displace(field: Volume, points: np.ndarray) -> np.ndarray:
@@ -36,15 +36,10 @@ class Warp:
         return cls(linear, still, still)
 
     @classmethod
-    def load(cls, path: Path) -> Warp:
-        with np.load(path) as arrays:
-            fields = (Volume(arrays[name], arrays["affine"]) for name in ("forward", "backward"))
-            return cls(arrays["linear"], *fields)
-
-    def save(self, path: Path) -> Path:
-        fields = {"forward": self.forward.data, "backward": self.backward.data}
-        np.savez(path, linear=self.linear, affine=self.forward.affine, allow_pickle=False, **fields)
-        return path
+    def read_itk(cls, to_fixed: Path, to_moving: Path) -> Warp:
+        """Read the two files of `write_itk`."""
+        (linear, forward), (_, backward) = read_composite(to_fixed), read_composite(to_moving)
+        return cls(linear, forward, backward)
 
     def to_moving(self, points: np.ndarray) -> np.ndarray:
         return apply_affine(self.linear, displace(self.forward, points))
@@ -66,11 +61,11 @@ class Warp:
         a, b, c = np.moveaxis(slopes + np.eye(3, dtype=np.float32), -1, 0)
         return self.forward.with_data((a * np.cross(b, c)).sum(-1) * np.linalg.det(self.linear))
 
-    def pull(self, moving: Volume, grid: Grid) -> Volume:
-        """A moving image on a fixed grid."""
+    def resample(self, moving: Volume, grid: Grid) -> Volume:
+        """A `moving` image, resampled through the warp onto a `grid` of the fixed space."""
         return Volume(sample(moving, self.to_moving(grid.points())), grid.affine)
 
-    def pull_labels(self, labels: Volume, where: Volume) -> Volume:
+    def resample_labels(self, labels: Volume, where: Volume) -> Volume:
         """Moving labels at the true voxels of a fixed mask."""
         result, voxels = np.zeros(where.data.shape, labels.data.dtype), np.flatnonzero(where.data)
 
@@ -100,8 +95,8 @@ class Warp:
             ants.write_transform(ants.compose_ants_transforms(chain), str(path))
 
 
-def pull_with_itk(mask: Volume, grid: Grid, transform: Path) -> Volume:
-    """A mask carried onto `grid` by a saved ANTs transform."""
+def warp_mask_with_itk(mask: Volume, grid: Grid, transform: Path) -> Volume:
+    """A mask resampled onto `grid` by a saved ANTs transform."""
     # ITK cannot hold a sheared grid, so both ends go through plain ones.
     start, end = (Grid.around(either.corners(), 1.0) for either in (mask.grid, grid))
     moving = resample(mask.with_data(mask.data.astype(np.uint8)), start)

@@ -1,55 +1,80 @@
-"""Turns a typed function into a Nipype interface."""
+"""What all the interfaces share."""
 
-import inspect
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, ClassVar
 
-from nipype.interfaces.base import (
-    BaseInterfaceInputSpec,
-    File,
-    SimpleInterface,
-    TraitedSpec,
-    isdefined,
-    traits,
-)
+from nipype.interfaces.base import BaseInterfaceInputSpec, SimpleInterface, TraitedSpec, isdefined, traits
 
-CONTENTS = "contents"
+from resectionprep.errors import UserError
+from resectionprep.interfaces.traits import Affine, AnyFile, Image, Images
+
+Given = SimpleNamespace
+Outputs = TraitedSpec
 
 
-def stage(
-    *, files: tuple[str, ...] = (), values: tuple[str, ...] = (), heavy: bool = False
-) -> Callable[[Callable[..., dict]], type]:
-    """Make a `SimpleInterface` of a function that runs in its node's folder and returns its outputs by name.
+class Inputs(BaseInterfaceInputSpec):
+    checksum = traits.Str(desc="any text that changes when the stage must run again; Nipype goes by files' dates")
 
-    Parameters become inputs, mandatory unless they have a default. Those annotated `Path` are files, so a
-    change to one reruns the node. `files` and `values` name the outputs. Only a `heavy` stage is worth a cluster job.
-    One more input, `CONTENTS`, is for a checksum of the user's files, and is not passed on.
+
+class ScanInputs(Inputs):
+    image = Image("a T1w from Standardise")
+    to_template = Affine("its affine to the template, from Locate")
+
+
+class PairInputs(Inputs):
+    postop = Image("the post-op T1w, from Standardise")
+    to_template = Affine("its affine to the template, from Locate")
+    preop = Image("the pre-op T1w, from Standardise", optional=True)
+    to_preop = Affine("the rigid transform between the two, from Rigid", optional=True)
+
+
+class Stage(SimpleInterface):
+    """An interface whose traits read and write its files, so that `compute` deals in arrays and tables alone.
+
+    Attributes
+    ----------
+    heavy
+        Whether the stage is worth a cluster job of its own.
+    kept
+        Whether its outputs are kept in the output folder, to spare later runs the work. They must show no face.
+    activity
+        What a user is told that the job is doing, until this stage has ended.
     """
 
-    def build(function: Callable[..., dict]) -> type:
-        parameters = inspect.signature(function).parameters
-        paths = {name for name, parameter in parameters.items() if parameter.annotation in (Path, Path | None)}
-        inputs = {CONTENTS: traits.Str()}
-        for name, parameter in parameters.items():
-            required = {"mandatory": parameter.default is parameter.empty}
-            inputs[name] = File(exists=True, **required) if name in paths else traits.Any(**required)
-        outputs = {name: File(exists=True) for name in files} | {name: traits.Any() for name in values}
+    heavy: ClassVar[bool] = False
+    kept: ClassVar[bool] = False
+    activity: ClassVar[str] = ""
 
-        def run(self: SimpleInterface, runtime: Any) -> Any:
-            given = {name: value for name, value in self.inputs.get().items() if isdefined(value) and name != CONTENTS}
-            results = function(**{name: Path(value) if name in paths else value for name, value in given.items()})
-            self._results = {k: str(Path(v).absolute()) if k in files else v for k, v in results.items()}
-            return runtime
+    def compute(self, given: Given) -> dict[str, Any]:
+        """The outputs by name, from the inputs' values. An input that is not set is None."""
+        raise NotImplementedError
 
-        members = {
-            "input_spec": type(BaseInterfaceInputSpec)("Inputs", (BaseInterfaceInputSpec,), inputs),
-            "output_spec": type(TraitedSpec)("Outputs", (TraitedSpec,), outputs),
-        }
-        # Nipype pickles interfaces, and pickle finds a class by its module and qualified name.
-        for name, spec in members.items():
-            spec.__module__, spec.__qualname__ = function.__module__, f"{function.__name__}.{name}"
-        about = {"__module__": function.__module__, "__doc__": function.__doc__, "_run_interface": run, "heavy": heavy}
-        return type(function.__name__, (SimpleInterface,), members | about)
+    @classmethod
+    def apply(cls, **values: Any) -> SimpleNamespace:
+        """Run the stage on values in memory, as part of a larger interface."""
+        return SimpleNamespace(cls().compute(Given(cls()._read_inputs(), **values)))
 
-    return build
+    @staticmethod
+    def placed(*paths: Path) -> dict[str, str]:
+        """Files that were written under the relative paths that they are to have in the output folder."""
+        return {path.as_posix(): str(path.absolute()) for path in paths}
+
+    def _read_inputs(self) -> dict[str, Any]:
+        values = dict.fromkeys(self.inputs.get())
+        for name, value in self.inputs.get().items():
+            if isdefined(value):
+                kind = self.inputs.trait(name).handler
+                values[name] = kind.read(value) if isinstance(kind, AnyFile | Images) else value
+        return values
+
+    def _run_interface(self, runtime: Any) -> Any:
+        try:
+            for name, value in self.compute(Given(self._read_inputs())).items():
+                if value is not None:
+                    kind = self._outputs().trait(name).handler
+                    self._results[name] = kind.write(value, name) if isinstance(kind, AnyFile | Images) else value
+        except (UserError, OSError, KeyboardInterrupt) as error:
+            runtime.error = error  # Nipype passes on only the text of an exception, but it keeps the runtime whole.
+            raise
+        return runtime

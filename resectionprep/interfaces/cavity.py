@@ -1,94 +1,176 @@
-"""Stages that find the cavity."""
-
-from pathlib import Path
+"""Stages that find the cavity, or take in the user's mask of it."""
 
 import numpy as np
+from nipype.interfaces.base import traits
 
 from resectionprep import qc
-from resectionprep.cavity import components, earlier, networks
+from resectionprep.cavity import components, earlier, networks, supplied
+from resectionprep.cavity.encoding import VIEWS
+from resectionprep.data import DATA
 from resectionprep.imaging.conform import Source
 from resectionprep.imaging.resampling import block_mean, resample_support
 from resectionprep.imaging.template import COARSE
 from resectionprep.imaging.volume import Volume
-from resectionprep.interfaces.base import stage
+from resectionprep.interfaces.base import Given, Inputs, Outputs, PairInputs, ScanInputs, Stage
+from resectionprep.interfaces.traits import Affine, AnyFile, Image, Images, Labels, metrics
 from resectionprep.networks.folder import Network
 
 
-@stage(files=("image", "preop"))
-def ToTemplate(
-    image: Path, to_template: Path, dark_fluid: bool, preop: Path | None = None, to_preop: Path | None = None
-) -> dict:
-    """Put a scan on the networks' grid, and beside it the pre-op scan as it lies after rigid alignment."""
-    affine = np.loadtxt(to_template)
-    results = {"image": networks.network_view(Volume.load(image), affine, dark_fluid).save("image.npy")}
-    if preop and to_preop:
-        affine = affine @ np.linalg.inv(np.loadtxt(to_preop))
-        results["preop"] = networks.network_view(Volume.load(preop), affine, dark_fluid).save("preop.npy")
-    return results
+class _PlacedInputs(Inputs):
+    postop = Image("the post-op scan, from ToNetworkGrid")
+    preop = Image("the pre-op scan, from ToNetworkGrid", optional=True)
 
 
-@stage(files=("found", "alone", "defect"), heavy=True)
-def Find(image: Path, weights: Path, preop: Path | None = None) -> dict:
-    """Look for cavities. Given a pre-op scan, look without it too; else look for an infarct too."""
-    scan, finder = Volume.load(image), Network.of(weights)
-    alone, defect = networks.find(scan, None, finder)
-    if preop is None:
-        return {"found": alone.save("found.npy")} | ({"defect": defect.save("defect.npy")} if defect else {})
-    found = networks.find_in_pair(scan, Volume.load(preop), alone, finder)
-    return {"found": found.save("found.npy"), "alone": alone.save("alone.npy")}
+class _MaskOutputs(Outputs):
+    mask = Labels("the mask, on the grid of t1w")
+    probability = Image("its probability; the mask is where this is over 0.5")
+    metrics = metrics()
 
 
-@stage(files=("axial", "coronal", "sagittal"))
-def ExportSlices(image: Path, found: Path | None = None, preop: Path | None = None) -> dict:
-    """The slices through what was `found`; with no finder, all of them."""
-    scan, before = Volume.load(image), Volume.load(preop) if preop else None
-    views = networks.export_slices(scan, before, Volume.load(found)) if found else networks.all_slices(scan)
-    return {view: networks.save_slices(stacks, Path(f"{view}.npz")) for view, stacks in views.items()}
+class ToNetworkGrid(Stage):
+    """Resample a scan, and its pre-op scan if any, onto the networks' 1 mm grid in template space."""
+
+    class input_spec(PairInputs):
+        dark_fluid = traits.Bool(True, usedefault=True, desc="darken bright fluid, as models of format 2 expect")
+
+    class output_spec(Outputs):
+        postop = Image("the post-op scan on that grid")
+        preop = Image("the pre-op scan, rigidly aligned with it")
+
+    def compute(self, given: Given) -> dict:
+        scans = {"postop": given.postop, "preop": given.preop and given.preop.moved(np.linalg.inv(given.to_preop))}
+        return {k: v and networks.network_view(v, given.to_template, given.dark_fluid) for k, v in scans.items()}
 
 
-@stage(files=("probability",), heavy=True)
-def Outline(slices: Path, view: str, weights: Path) -> dict:
-    probability = networks.outline(networks.load_slices(slices), view, Network.of(weights))
-    return {"probability": probability.save(f"{view}.npy")}
+class FindCandidates(Stage):
+    """Search the whole head for cavities with the finder, a 3D U-Net at 2 mm."""
+
+    heavy = True
+
+    class input_spec(_PlacedInputs):
+        weights = AnyFile("the finder's file in a model folder", default=DATA / "cavity/finder.npz")
+
+    class output_spec(Outputs):
+        found = Image("the probability of a cavity")
+        alone = Image("with a pre-op scan: the same, judged without it")
+        defect = Image("without one: the probability of an old infarct or a cyst")
+
+    def compute(self, given: Given) -> dict:
+        alone, defect = networks.find(given.postop, None, finder := Network.of(given.weights))
+        if given.preop is None:
+            return {"found": alone, "defect": defect}
+        return {"found": networks.find_in_pair(given.postop, given.preop, alone, finder), "alone": alone}
 
 
-@stage(files=("probability",))
-def Vote(axial: Path, coronal: Path, sagittal: Path) -> dict:
-    return {"probability": networks.vote(*map(Volume.load, (axial, coronal, sagittal))).save("voted.npy")}
+class ExportSlices(Stage):
+    """Cut the slices that each view's U-Net takes."""
+
+    class input_spec(_PlacedInputs):
+        found = Image("from FindCandidates; without it, every slice is cut for the paper's networks", optional=True)
+
+    class output_spec(Outputs):
+        axial = Images("a 4D image around each candidate, with the axial network's input channels")
+        coronal = Images("the same for the coronal network")
+        sagittal = Images("the same for the sagittal network")
+
+    def compute(self, given: Given) -> dict:
+        if given.found is None:
+            return networks.all_slices(given.postop)
+        return networks.export_slices(given.postop, given.preop, given.found)
 
 
-@stage(files=("mask", "probability", "views"), values=("measures",))
-def Components(
-    voted: Path,
-    axial: Path,
-    coronal: Path,
-    sagittal: Path,
-    source: Path,
-    to_template: Path,
-    largest_only: bool,
-    found: Path | None = None,
-    alone: Path | None = None,
-    defect: Path | None = None,
-) -> dict:
-    """Keep the credible components, and bring them to the scan's own grid."""
-    to_scan, votes = np.linalg.inv(np.loadtxt(to_template)), Volume.load(voted)
-    finds = Volume.load(found) if found else Volume(block_mean(votes.data), COARSE.affine)
-    kept = components.credible(votes, finds, float(np.linalg.det(to_scan)), largest_only, paired=alone is not None)
-    grid = Source.open(source).grid
-    probability = resample_support(kept.moved(to_scan), grid)
-    views = [Volume.load(view) for view in (sagittal, coronal, axial)]
-    return {
-        "mask": probability.with_data(probability.data > 0.5).save("mask.npy"),
-        "probability": probability.save("probability.npy"),
-        "views": networks.ballots([view.moved(to_scan) for view in views], grid).save("views.npy"),
-        "measures": qc.outline.network_measures(
-            views, kept, finds, *(Volume.load(path) if path else None for path in (alone, defect))
-        ),
-    }
+class OutlineView(Stage):
+    """Outline the cavity, slice by slice, with one view's 2D U-Net."""
+
+    heavy = True
+
+    class input_spec(Inputs):
+        slices = Images("this view's output of ExportSlices")
+        view = traits.Enum(*VIEWS, mandatory=True, desc="the orientation of the slices")
+        weights = AnyFile("the U-Net's file in a model folder", default=DATA / "cavity/outliner.npz")
+
+    class output_spec(Outputs):
+        probability = Image("the probability of cavity, on the networks' grid")
+
+    def compute(self, given: Given) -> dict:
+        return {"probability": networks.outline(given.slices, given.view, Network.of(given.weights))}
 
 
-@stage(files=("earlier", "lesion"))
-def EarlierCavity(outlined: Path, image: Path, to_template: Path) -> dict:
-    """Tell a healed cavity from a lesion, in what the networks `outlined` on a pre-op scan."""
-    cavity, lesion = earlier.cavity_and_lesion(Volume.load(outlined), Volume.load(image), np.loadtxt(to_template))
-    return {"earlier": cavity.save("earlier.npy"), "lesion": lesion.save("lesion.npy")}
+class Vote(Stage):
+    """Take the majority of the three views."""
+
+    class input_spec(Inputs):
+        axial = Image("the probability from the axial OutlineView")
+        coronal = Image("the probability from the coronal OutlineView")
+        sagittal = Image("the probability from the sagittal OutlineView")
+
+    class output_spec(Outputs):
+        voted = Image("their median, which is over 0.5 where two of the three say cavity")
+
+    def compute(self, given: Given) -> dict:
+        return {"voted": networks.vote(given.axial, given.coronal, given.sagittal)}
+
+
+class Components(Stage):
+    """Keep the connected components that are large enough and that the finder saw, on the scan's own grid."""
+
+    kept, activity = True, "Finding the cavity"
+
+    class input_spec(Vote.input_spec):
+        voted = Image("from Vote")
+        t1w = AnyFile("the scan's own file, for its grid")
+        to_template = Affine("its affine to the template, from Locate")
+        found = Image("from FindCandidates, unless the model has no finder", optional=True)
+        alone = Image("from FindCandidates", optional=True)
+        defect = Image("from FindCandidates", optional=True)
+        largest_only = traits.Bool(False, usedefault=True, desc="keep only the largest cavity")
+
+    class output_spec(_MaskOutputs):
+        views = Labels("which views said cavity: the sum of 1 (sagittal), 2 (coronal) and 4 (axial)")
+
+    def compute(self, given: Given) -> dict:
+        to_scan, grid = np.linalg.inv(given.to_template), Source.open(given.t1w).grid
+        found, views = (
+            given.found or Volume(block_mean(given.voted.data), COARSE.affine),
+            [vars(given)[v] for v in VIEWS],
+        )
+        voxel_mm3, paired = float(np.linalg.det(to_scan)), given.alone is not None
+        kept = components.filter_components(given.voted, found, voxel_mm3, given.largest_only, paired)
+        probability = resample_support(kept.moved(to_scan), grid)
+        return {
+            "mask": probability.with_data(probability.data > 0.5),
+            "probability": probability,
+            "views": networks.view_votes([view.moved(to_scan) for view in views], grid),
+            "metrics": qc.outline.network_metrics(views, kept, found, given.alone, given.defect),
+        }
+
+
+class EarlierCavity(Stage):
+    """Tell an earlier operation's cavity from a lesion, on a pre-op scan."""
+
+    class input_spec(ScanInputs):
+        outlined = Labels("what the networks outline on that scan")
+
+    class output_spec(Outputs):
+        earlier = Labels("the part that holds fluid")
+        lesion = Labels("the solid part")
+
+    def compute(self, given: Given) -> dict:
+        cavity, lesion = earlier.cavity_and_lesion(given.outlined, given.image, given.to_template)
+        return {"earlier": cavity, "lesion": lesion}
+
+
+class SuppliedMask(Stage):
+    """Bring a user's mask to its scan's grid. One that lies outside the head, or on the other scan, is refused."""
+
+    activity, output_spec = "Reading your mask", _MaskOutputs
+
+    class input_spec(Inputs):
+        drawn = AnyFile("a binary mask on any grid: NIfTI, MGZ, .voi or .seg.nrrd")
+        t1w = AnyFile("the scan that it was drawn on")
+        to_template = Affine("that scan's affine to the template, from Locate")
+        other_t1w = AnyFile("the scan from the other side of the operation", optional=True)
+
+    def compute(self, given: Given) -> dict:
+        mask = supplied.read_supplied_mask(given.drawn, given.t1w, given.to_template, given.other_t1w)
+        return {"mask": mask, "probability": mask.with_data(mask.data.astype(np.float32))}

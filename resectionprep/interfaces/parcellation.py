@@ -1,52 +1,97 @@
-"""Stages that label the pre-op anatomy, seen or estimated."""
+"""Stages that label the anatomy as it was before surgery."""
 
 from pathlib import Path
 
-import numpy as np
+from nipype.interfaces.base import File, traits
 
 from resectionprep.imaging.conform import Source
 from resectionprep.imaging.template import shipped_template
-from resectionprep.imaging.volume import Volume
-from resectionprep.interfaces.base import stage
+from resectionprep.interfaces.base import Given, Inputs, Outputs, ScanInputs, Stage
+from resectionprep.interfaces.traits import AnyFile, Image, Labels, View
 from resectionprep.networks.folder import Network
 from resectionprep.parcellation import antspynet, builtin, freesurfer
-from resectionprep.parcellation.normalisation import warp_to_template
-from resectionprep.remnants.estimate import restore
+from resectionprep.remnants.estimate import fill_cavity
 
 
-@stage(files=("labels", "brain", "grey"), heavy=True)
-def Parcellate(image: Path, source: Path, to_template: Path) -> dict:
-    grid = Source.open(source).grid
-    found = builtin.parcellate(Volume.load(image), np.loadtxt(to_template), grid, Network.of(builtin.WEIGHTS))
-    return {name: getattr(found, name).save(f"{name}.npy") for name in ("labels", "brain", "grey")}
+class _ParcellatorInputs(ScanInputs):
+    t1w = AnyFile("the scan's own file, for its grid")
 
 
-@stage(files=("labels",), heavy=True)
-def ANTsPyNetLabels(image: Path, source: Path, files: list[Path]) -> dict:
-    labels = antspynet.parcellate(Volume.load(image), Source.open(source).grid, files[0].parent)
-    return {"labels": labels.save("labels.npy")}
+class _LabelOutputs(Outputs):
+    labels = Labels("DKT regions in FreeSurfer's numbering")
 
 
-@stage(files=("labels",))
-def FreeSurferLabels(image: Path, source: Path, given: Path) -> dict:
-    labels = freesurfer.import_labels(given, Volume.load(image), Source.open(source).grid)
-    return {"labels": labels.save("labels.npy")}
+class LabelRegions(Stage):
+    """Label the DKT regions with the bundled parcellator."""
+
+    heavy, kept, activity, input_spec = True, True, "Labelling the brain regions", _ParcellatorInputs
+
+    class output_spec(_LabelOutputs):
+        brain = Labels("the brain, with its ventricles and sulci")
+        grey = Image("the probability of grey matter")
+
+    def compute(self, given: Given) -> dict:
+        grid = Source.open(given.t1w).grid
+        found = builtin.parcellate(given.image, given.to_template, grid, Network.of(builtin.WEIGHTS))
+        return {"labels": found.labels, "brain": found.brain, "grey": found.grey}
 
 
-@stage(files=("labels",))
-def DropCavity(labels: Path, cavity: Path) -> dict:
-    """An earlier operation's cavity holds no tissue, whatever a parcellator made of it."""
-    given = Volume.load(labels)
-    return {"labels": given.with_data(given.data * (Volume.load(cavity).data == 0)).save("labels.npy")}
+class ANTsPyNetLabels(Stage):
+    """Label the DKT regions with ANTsPyNet, as Arnold et al. (2022) do."""
+
+    heavy, kept, output_spec = True, True, _LabelOutputs
+
+    class input_spec(_ParcellatorInputs):
+        weights = traits.List(
+            File(exists=True), mandatory=True, desc="ANTsPyNet's weights and templates, in one folder"
+        )
+
+    def compute(self, given: Given) -> dict:
+        return {"labels": antspynet.parcellate(given.image, Source.open(given.t1w).grid, Path(given.weights[0]).parent)}
 
 
-@stage(files=("image",), heavy=True)
-def Restore(image: Path, cavity: Path, to_template: Path) -> dict:
-    restored = restore(Volume.load(image), Volume.load(cavity), np.loadtxt(to_template), shipped_template())
-    return {"image": restored.save("restored.npy")}
+class FreeSurferLabels(Stage):
+    """Take in FreeSurfer's or FastSurfer's labels. They are refused unless they fit the scan."""
+
+    output_spec = _LabelOutputs
+
+    class input_spec(_ParcellatorInputs):
+        aparc = AnyFile("aparc.DKTatlas+aseg.mgz")
+
+    def compute(self, given: Given) -> dict:
+        return {"labels": freesurfer.import_labels(given.aparc, given.image, Source.open(given.t1w).grid)}
 
 
-@stage(files=("warp",), heavy=True)
-def WarpToTemplate(labels: Path, to_template: Path, cavity: Path | None = None) -> dict:
-    warp = warp_to_template(Volume.load(labels), np.loadtxt(to_template), Volume.load(cavity) if cavity else None)
-    return {"warp": warp.save(Path("to_template.npz"))}
+class ClearGuesses(Stage):
+    """Clear what a parcellator drew where there is no tissue to see: beyond a scan's edge, and in an old cavity."""
+
+    output_spec = LabelRegions.output_spec
+
+    class input_spec(Inputs):
+        labels = Labels("from any parcellator")
+        brain = Labels("from LabelRegions")
+        grey = Image("from LabelRegions")
+        view = View("from FindFieldOfView")
+        earlier = Labels("the cavity of an earlier operation", optional=True)
+
+    def compute(self, given: Given) -> dict:
+        labels = (
+            given.labels.with_data(given.labels.data * (given.earlier.data == 0)) if given.earlier else given.labels
+        )
+        images = {"labels": labels, "brain": given.brain, "grey": given.grey}
+        return {name: given.view.cleared(image) for name, image in images.items()}
+
+
+class FillCavity(Stage):
+    """Estimate the pre-op scan, by filling the cavity from the mirrored other hemisphere."""
+
+    heavy, activity = True, "Estimating the missing anatomy"
+
+    class input_spec(ScanInputs):
+        cavity = Labels("the cavity, on that scan")
+
+    class output_spec(Outputs):
+        image = Image("the scan with its cavity filled")
+
+    def compute(self, given: Given) -> dict:
+        return {"image": fill_cavity(given.image, given.cavity, given.to_template, shipped_template())}

@@ -1,48 +1,171 @@
-"""Stages that register the pre-op scan to a post-op scan."""
+"""Stages that register a scan to the other scan, to the template, or to a reference image."""
 
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
+from nipype.interfaces.base import traits
 
 from resectionprep import qc
-from resectionprep.imaging import registration
-from resectionprep.imaging.preparation import fluid_limit
+from resectionprep.bids.atlases import write_atlas
+from resectionprep.imaging.conform import Source
+from resectionprep.imaging.masks import on_grid, warp_mask
+from resectionprep.imaging.resampling import resample_labels
 from resectionprep.imaging.template import shipped_template
-from resectionprep.imaging.volume import Volume
-from resectionprep.interfaces.base import stage
+from resectionprep.interfaces.base import Given, Inputs, Outputs, PairInputs, Stage
+from resectionprep.interfaces.traits import Affine, AnyFile, Image, Labels, Result, Transforms, files, metrics
+from resectionprep.parcellation.normalisation import warp_to_template
+from resectionprep.registration import mni, reference, scans
+from resectionprep.remnants.nodes import node_image
+from resectionprep.reports import pictures
+from resectionprep.reports.planes import Views
 
 
-@stage(files=("to_preop",), heavy=True)
-def Rigid(postop: Path, preop: Path, postop_to_template: Path, preop_to_template: Path, seed: int) -> dict:
-    after, before = np.loadtxt(postop_to_template), np.loadtxt(preop_to_template)
-    np.savetxt("to_preop.txt", registration.align_heads(Volume.load(postop), after, Volume.load(preop), before, seed))
-    return {"to_preop": "to_preop.txt"}
+class SeededInputs(Inputs):
+    seed = traits.Int(1, usedefault=True, desc="seed for the voxels that a rigid registration samples")
 
 
-@stage(values=("measures",))
-def ComparePair(
-    postop: Path, preop: Path, to_preop: Path, to_template: Path, cavity: Path, earlier: Path, lesion: Path
-) -> dict:
-    """Whether these are two scans of one head, in the right order."""
-    after, before, hole, gone, mass = map(Volume.load, (postop, preop, cavity, earlier, lesion))
-    affine = np.loadtxt(to_template)
-    brain, fluid = shipped_template().brain_of(affine), fluid_limit(after, affine)
-    return {"measures": qc.pairs.pair_measures(after, before, np.loadtxt(to_preop), brain, hole, gone, mass, fluid)}
+class CavityInputs(PairInputs):
+    cavity = Labels("the cavity, on the post-op scan")
 
 
-@stage(files=("warp", "to_postop", "to_preop"), values=("measures",), heavy=True)
-def Deform(postop: Path, preop: Path, to_preop: Path, to_template: Path, cavity: Path, rigid_only: bool) -> dict:
-    after, before, hole = map(Volume.load, (postop, preop, cavity))
-    brain = shipped_template().brain_of(np.loadtxt(to_template))
-    linear = np.loadtxt(to_preop)
-    if rigid_only:
-        warp = registration.undeformed(linear, brain)
-    else:
-        warp = registration.deformable(after, before, linear, hole, brain)
-    warp.write_itk(Path("to_postop.h5"), Path("to_preop.h5"))
-    return {
-        "warp": warp.save(Path("warp.npz")),
-        "to_postop": "to_postop.h5",
-        "to_preop": "to_preop.h5",
-        "measures": qc.pairs.warp_measures(after, before, warp, brain, hole),
-    }
+class _WarpOutputs(Outputs):
+    warp = Transforms("the transform that resamples the pre-op scan or template onto the scan, and its inverse")
+    metrics = metrics()
+
+
+class Rigid(Stage):
+    """Register two scans of one person rigidly, with ANTs."""
+
+    heavy, kept, activity = True, True, "Aligning the two scans"
+
+    class input_spec(SeededInputs):
+        postop = Image("the post-op T1w, from Standardise")
+        to_template = Affine("its affine to the template")
+        preop = Image("the pre-op T1w, from Standardise")
+        preop_to_template = Affine("its affine to the template")
+
+    class output_spec(Outputs):
+        to_preop = Affine("the transform that resamples post-op images onto the pre-op scan")
+
+    def compute(self, given: Given) -> dict:
+        heads = given.postop, given.to_template, given.preop, given.preop_to_template
+        return {"to_preop": scans.align_heads(*heads, given.seed)}
+
+
+class MaskedSyN(Stage):
+    """Register the pre-op scan by SyN with the cavity masked out of the cost, then fit the tissue's collapse."""
+
+    heavy, kept, output_spec = True, True, _WarpOutputs
+
+    class input_spec(CavityInputs):
+        preop = Image("the pre-op T1w, from Standardise")
+        to_preop = Affine("the rigid transform between the two, from Rigid")
+        rigid_only = traits.Bool(False, usedefault=True, desc="leave the rigid transform as it is")
+
+    def compute(self, given: Given) -> dict:
+        brain = shipped_template().brain_of(given.to_template)
+        if given.rigid_only:
+            warp = scans.undeformed(given.to_preop, brain)
+        else:
+            warp = scans.deformable(given.postop, given.preop, given.to_preop, given.cavity, brain)
+        return {"warp": warp, "metrics": qc.pairs.warp_metrics(given.postop, given.preop, warp, brain, given.cavity)}
+
+
+class WarpToTemplate(Stage):
+    """Register a scan to the template by SyN between their tissue maps."""
+
+    heavy, kept, output_spec = True, True, _WarpOutputs
+
+    class input_spec(Inputs):
+        labels = Labels("the scan's labels, from LabelRegions")
+        to_template = Affine("its affine to the template")
+        cavity = Labels("a cavity to mask out", optional=True)
+
+    def compute(self, given: Given) -> dict:
+        return {"warp": warp_to_template(given.labels, given.to_template, given.cavity)}
+
+
+class RefineToTemplate(Stage):
+    """Refine a registration to the template on the intensities."""
+
+    heavy, kept, output_spec = True, True, _WarpOutputs
+
+    class input_spec(Inputs):
+        warp = Transforms("from WarpToTemplate")
+        image = Image("the T1w, from Standardise")
+        brain = Labels("its brain mask")
+        cavity = Labels("a cavity to mask out", optional=True)
+        template = Image("TemplateFlow's 1 mm T1w of MNI152NLin2009cAsym")
+
+    def compute(self, given: Given) -> dict:
+        warp, fit = mni.refine(given.warp, given.image, given.brain, given.template, given.cavity)
+        return {"warp": warp, "metrics": {"template_fit": fit}}
+
+
+class ToTemplateSpace(Stage):
+    """Resample the masks onto the template and, if the result is usable, write the patient's nodes as an atlas."""
+
+    heavy = True
+
+    class input_spec(Inputs):
+        removed = Labels("the removed tissue, on the labelled scan")
+        nodes_preop = Labels("what is left of the nodes, on that scan")
+        template_warp = Transforms("that scan's registration to the template")
+        cavity = Labels("the cavity, on the post-op scan")
+        warp = Transforms("from MaskedSyN, if the labelled scan is a pre-op one", optional=True)
+        result = Result("the session's result")
+        atlas = traits.Str(mandatory=True, desc="a name for the patient's atlas")
+
+    class output_spec(Outputs):
+        removed = Labels("the removed tissue in template space")
+        cavity = Labels("with a pre-op scan, the cavity in template space")
+        files = files("the atlas's files")
+
+    def compute(self, given: Given) -> dict:
+        first, then, atlas = given.warp, given.template_warp, []
+        there, back = (lambda p: then.to_moving(first.to_moving(p))), (lambda p: first.to_fixed(then.to_fixed(p)))
+        if given.result.usable:
+            atlas = write_atlas(mni.labels_in_template(given.nodes_preop, then), given.atlas, Path("atlases"))
+        return {
+            "removed": warp_mask(given.removed, mni.GRID, then.to_moving, then.to_fixed),
+            "cavity": first and warp_mask(given.cavity, mni.GRID, there, back),
+            "files": self.placed(*atlas),
+        }
+
+
+class ToReference(Stage):
+    """Register a diffusion or functional image rigidly, and resample the mask and the nodes onto it."""
+
+    heavy = True
+
+    class input_spec(CavityInputs, SeededInputs):
+        reference = AnyFile("the image, of any contrast")
+        role = traits.Enum("either", "preop", "postop", usedefault=True, desc="when it was taken, if that is known")
+        labels = Labels("the regions before surgery")
+        removed = Labels("the removed tissue, on the labelled scan")
+        nodes = Labels("what is left of the nodes, on the post-op scan")
+        nodes_preop = Labels("the same on the labelled scan")
+
+    class output_spec(Outputs):
+        mask = Labels("the removed tissue if the image is from before surgery, else the cavity")
+        nodes = Labels("what is left of the nodes")
+        intact = Labels("the nodes before surgery")
+        picture = traits.Dict(desc="a picture of the fit, for the report")
+
+    def compute(self, given: Given) -> dict:
+        image, grid = reference.read_reference(given.reference), Source.open(given.reference).grid
+        to_postop = np.linalg.inv(given.to_preop) if given.preop else np.eye(4)
+        candidates = {"preop": given.preop and given.preop.moved(to_postop), "postop": given.postop}
+        candidates = {role: scan for role, scan in candidates.items() if scan and given.role in (role, "either")}
+        onward, role = reference.match(candidates, given.to_template, given.cavity, image, given.reference, given.seed)
+        mask, nodes, labels = given.cavity, given.nodes, given.labels.moved(to_postop)
+        if role == "preop":
+            mask, nodes = given.removed.moved(to_postop), given.nodes_preop.moved(to_postop)
+        views = Views.of(given.cavity, given.to_template)
+        return {
+            "mask": on_grid(mask.moved(onward), grid),
+            "nodes": resample_labels(nodes.moved(onward), grid),
+            "intact": resample_labels(node_image(labels).moved(onward), grid),
+            "picture": asdict(pictures.reference(views, image.moved(np.linalg.inv(onward)), labels, mask, role)),
+        }

@@ -5,51 +5,70 @@ from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
+from nipype.interfaces.base import File, traits
 
-from resectionprep import derivatives
-from resectionprep.files import write_json, write_text
-from resectionprep.imaging.volume import Volume
-from resectionprep.imaging.warp import Warp
-from resectionprep.interfaces.base import stage
-from resectionprep.remnants.table import read_table
+from resectionprep.bids import derivatives
+from resectionprep.interfaces.base import Given, Inputs, Outputs, Stage
+from resectionprep.interfaces.registration import CavityInputs
+from resectionprep.interfaces.traits import AnyFile, Labels, Result, Table, Transforms, files
 from resectionprep.reports import page, pictures, slices
 from resectionprep.reports.content import section_content
 from resectionprep.reports.pdf import write_pdf
 from resectionprep.reports.planes import Views
+from resectionprep.system.files import write_json, write_text
 
 
-@stage(files=("section",), values=("others",))
-def SessionReport(
-    subject: str, session: str, summary: dict, inputs: list[str], postop: Path, cavity: Path, to_template: Path,
-    table: Path | None = None, extent: Path | None = None, labels: Path | None = None, preop: Path | None = None,
-    warp: Path | None = None, removed: Path | None = None, reference: dict | None = None, others: dict | None = None,
-    viewer: bool = False,
-) -> dict:  # fmt: skip
-    """One session's part of the reports. Its thumbnail and any viewer volumes are added to `others`."""
-    after, hole, affine = Volume.load(postop), Volume.load(cavity), np.loadtxt(to_template)
-    views, regions = Views.of(hole, affine), Volume.load(labels) if labels else None
-    drawn, layers, before, pair = pictures.cavity(views, after), {"Post-op": (after, hole)}, None, None
-    if preop and warp and removed and regions:
-        before, gone, pair = Volume.load(preop), Volume.load(removed), Warp.load(warp)
-        drawn += pictures.before(views, after, before, regions, gone, pair)
-        layers["Pre-op"] = before.moved(np.linalg.inv(pair.linear)), gone.moved(np.linalg.inv(pair.linear))
-    content = section_content(session, summary, inputs, *(read_table(t) if t else None for t in (table, extent)))
-    content["pictures"] = [*map(asdict, drawn), *filter(None, [reference])]
-    content["slices"] = slices.sprites(layers, affine, summary["Components"])
-    files = [pictures.thumbnail(drawn[0], derivatives.thumbnail(Path(), subject, session))]
-    if viewer:
-        files += slices.write_volumes(
-            Path(f"sub-{subject}/viewer"), after, hole, affine, regions, before, pair, summary["Components"]
-        )
-    return {
-        "section": write_json(Path("section.json"), content),
-        "others": (others or {}) | {file.as_posix(): str(file.absolute()) for file in files},
-    }
+class SessionReport(Stage):
+    """Draw one post-op session's part of the reports."""
+
+    class input_spec(CavityInputs):
+        subject = traits.Str(mandatory=True, desc="the subject's label")
+        session = traits.Str(mandatory=True, desc="the session's label")
+        sources = traits.List(traits.Str, desc="a line for each scan and mask that was used")
+        result = Result("the session's result")
+        table = Table("the remnant table", optional=True)
+        extent = Table("from SurgicalMeasures", optional=True)
+        labels = Labels("the regions before surgery", optional=True)
+        removed = Labels("the removed tissue", optional=True)
+        warp = Transforms("from MaskedSyN", optional=True)
+        picture = traits.Dict(desc="from ToReference")
+        viewer = traits.Bool(desc="also write the volumes that the web app shows")
+
+    class output_spec(Outputs):
+        section = AnyFile("the text, tables and pictures, as JSON")
+        files = files("the thumbnail, and any volumes for the web app")
+
+    def compute(self, given: Given) -> dict:
+        views, sites = Views.of(given.cavity, given.to_template), given.result.sites
+        drawn, layers = pictures.cavity(views, given.postop), {"Post-op": (given.postop, given.cavity)}
+        if given.warp:
+            drawn += pictures.before(views, given.postop, given.preop, given.labels, given.removed, given.warp)
+            to_postop = np.linalg.inv(given.warp.linear)
+            layers["Pre-op"] = given.preop.moved(to_postop), given.removed.moved(to_postop)
+        content = section_content(given.session, given.result, given.sources or [], given.table, given.extent)
+        content["pictures"] = [*map(asdict, drawn), *filter(None, [given.picture])]
+        content["slices"] = slices.sprites(layers, given.to_template, sites)
+        written = [pictures.thumbnail(drawn[0], derivatives.thumbnail(Path(), given.subject, given.session))]
+        if given.viewer:
+            shown = given.postop, given.cavity, given.to_template, given.labels, given.preop, given.warp
+            written += slices.write_volumes(Path(f"sub-{given.subject}/viewer"), *shown, sites)
+        return {"section": write_json(Path("section.json"), content), "files": self.placed(*written)}
 
 
-@stage(values=("pages",))
-def SubjectReport(subject: str, sections: list[str], methods: list[str]) -> dict:
-    contents = [json.loads(Path(section).read_bytes()) for section in sections]
-    html = write_text(Path(f"sub-{subject}.html"), page.subject(subject, contents, methods))
-    pdf = write_pdf(html.with_suffix(".pdf"), subject, contents)
-    return {"pages": {file.name: str(file.absolute()) for file in (html, pdf)}}
+class SubjectReport(Stage):
+    """Write a subject's HTML report and PDF."""
+
+    activity = "Writing the reports"
+
+    class input_spec(Inputs):
+        subject = traits.Str(mandatory=True, desc="the subject's label")
+        sections = traits.List(File(exists=True), mandatory=True, desc="from each SessionReport")
+        methods = traits.List(traits.Str, mandatory=True, desc="the paragraphs of the methods text")
+
+    class output_spec(Outputs):
+        files = files("the two reports")
+
+    def compute(self, given: Given) -> dict:
+        contents = [json.loads(Path(section).read_bytes()) for section in given.sections]
+        html = write_text(Path(f"sub-{given.subject}.html"), page.subject(given.subject, contents, given.methods))
+        return {"files": self.placed(html, write_pdf(html.with_suffix(".pdf"), given.subject, contents))}

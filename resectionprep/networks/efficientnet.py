@@ -23,6 +23,7 @@ class EfficientUNet:
 
     widths: tuple[int, ...] = (256, 128, 64, 32, 16)
     multiple: ClassVar[int] = 32
+    kind: ClassVar[str] = "efficientnet"
     stored_as: ClassVar[str] = "float32"  # Batch normalisation's variances outrun float16.
 
     def build(self) -> keras.Model:

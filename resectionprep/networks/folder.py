@@ -8,25 +8,38 @@ import zlib
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from tokenize import TokenError
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 import numpy as np
 
 from resectionprep.errors import BadDataError, MissingInputError
-from resectionprep.files import atomic, digest, write_json
-from resectionprep.networks.classifier import Classifier
 from resectionprep.networks.efficientnet import EfficientUNet
 from resectionprep.networks.unet import UNet
+from resectionprep.system.files import atomic, digest, write_json
 
 if TYPE_CHECKING:
     import keras
 
 FORMAT_VERSION = 2
 UNFINISHED = "unfinished"
-Architecture = UNet | EfficientUNet | Classifier
-_KINDS: dict[str, type[Architecture]] = {"unet": UNet, "efficientnet": EfficientUNet, "classifier": Classifier}
 _MOST_BYTES, _LARGEST_SIZE = 2**30, 1024
 _DAMAGE = (ValueError, KeyError, TypeError, AttributeError, EOFError, TokenError, zlib.error, zipfile.BadZipFile)
+
+
+class Architecture(Protocol):
+    """A dataclass of a network's sizes. `kind` is its key in model.json, and `stored_as` its weights' data type."""
+
+    __dataclass_fields__: ClassVar[dict]
+    kind: ClassVar[str]
+    stored_as: ClassVar[str]
+
+    @property
+    def multiple(self) -> int:
+        """What each side of the network's input must be a multiple of."""
+
+    def build(self) -> keras.Model: ...
+
+    def __hash__(self) -> int: ...
 
 
 def read_manifest(folder: Path) -> dict:
@@ -48,12 +61,12 @@ def read_manifest(folder: Path) -> dict:
     return content
 
 
-def _architecture(entry: dict) -> Architecture:
-    (kind,) = entry.keys() & _KINDS.keys()
-    sizes = np.hstack(list(entry[kind].values()))
+def _architecture(entry: dict, allowed: tuple[type[Architecture], ...]) -> Architecture:
+    (known,) = (known for known in allowed if known.kind in entry)
+    sizes = np.hstack(list(entry[known.kind].values()))
     if sizes.dtype.kind not in "ib" or sizes.min() < 0 or sizes.max() > _LARGEST_SIZE or sizes.size > 16:
         raise ValueError(f"a network's sizes must be whole numbers up to {_LARGEST_SIZE}")
-    return _KINDS[kind](**{key: tuple(v) if isinstance(v, list) else v for key, v in entry[kind].items()})  # type: ignore[arg-type]
+    return known(**{key: tuple(v) if isinstance(v, list) else v for key, v in entry[known.kind].items()})
 
 
 @dataclass(frozen=True)
@@ -66,10 +79,10 @@ class Network:
     training: list[dict] = field(compare=False)
 
     @classmethod
-    def open(cls, folder: Path, name: str) -> Network:
+    def open(cls, folder: Path, name: str, allowed: tuple[type[Architecture], ...] = (UNet, EfficientUNet)) -> Network:
         try:
             entry = read_manifest(folder)["networks"][name]
-            network = cls(_architecture(entry), folder / f"{name}.npz", entry["sha256"], entry["training"])
+            network = cls(_architecture(entry, allowed), folder / f"{name}.npz", entry["sha256"], entry["training"])
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise BadDataError(f"{folder}/model.json is damaged or lacks the {name} network ({error!r}).") from error
         if not network.weights.is_file() or digest(network.weights) != network.sha256:
@@ -115,7 +128,5 @@ def save_network(folder: Path, name: str, architecture: Architecture, model: ker
     weights = folder / f"{name}.npz"
     with atomic(weights) as partial:
         np.savez_compressed(partial, *(np.asarray(array, architecture.stored_as) for array in model.get_weights()))
-    kind = next(kind for kind, known in _KINDS.items() if isinstance(architecture, known))
-    amend_manifest(
-        folder, networks={name: {kind: asdict(architecture), "sha256": digest(weights), "training": training}}
-    )
+    entry = {architecture.kind: asdict(architecture), "sha256": digest(weights), "training": training}
+    amend_manifest(folder, networks={name: entry})

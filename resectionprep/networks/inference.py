@@ -8,7 +8,7 @@ from functools import lru_cache
 import numpy as np
 
 from resectionprep.networks.folder import Network
-from resectionprep.resources import has_bfloat16
+from resectionprep.system.resources import has_bfloat16
 
 
 @contextmanager

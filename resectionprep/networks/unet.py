@@ -22,6 +22,7 @@ class UNet:
     outputs: int
     widths: tuple[int, ...]
     head_width: int
+    kind: ClassVar[str] = "unet"
     stored_as: ClassVar[str] = "float16"
 
     @property

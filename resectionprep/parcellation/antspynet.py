@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 
 from resectionprep.errors import MissingInputError
-from resectionprep.files import locked
 from resectionprep.imaging.itk import ants_scratch, to_ants
 from resectionprep.imaging.resampling import downsample, resample_labels
 from resectionprep.imaging.volume import Grid, Volume
 from resectionprep.parcellation.regions import adopt
+from resectionprep.system.files import locked
 
 FILES = (
     "brainExtractionRobustT1.h5",

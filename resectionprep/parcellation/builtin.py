@@ -23,7 +23,7 @@ from resectionprep.networks.inference import raw_logits
 from resectionprep.parcellation import encoding
 from resectionprep.parcellation.encoding import STRUCTURES, TISSUE_OF_STRUCTURE, TISSUES
 from resectionprep.parcellation.regions import GREY, MIRROR
-from resectionprep.resources import in_parallel
+from resectionprep.system.resources import in_parallel
 
 WEIGHTS = DATA / "parcellator/parcellator.npz"
 _GREY = [TISSUES.index(tissue) for tissue in GREY]

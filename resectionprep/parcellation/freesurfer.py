@@ -11,7 +11,7 @@ from resectionprep.imaging.volume import Grid, Volume
 from resectionprep.parcellation.regions import adopt, indices, select
 
 _FILES = ("aparc.DKTatlas+aseg.mgz", "aparc.DKTatlas+aseg.mapped.mgz", "aparc.DKTatlas+aseg.deep.mgz")
-_LEAST_CONTRAST = 0.8
+_LEAST_CONTRAST, _LEAST_KNOWN = 0.8, 0.6
 
 
 def locate(subjects_dir: Path, subject: str, session: str) -> Path:
@@ -36,12 +36,20 @@ def contrast(labels: Volume, scan: Volume) -> float:
     return float(np.concatenate([*wins, [False]]).mean())
 
 
-def import_labels(path: Path, scan: Volume, grid: Grid) -> Volume:
-    """The labels in `path` on `grid`, once they are seen to fit `scan`."""
+def read_labels(path: Path) -> Volume:
+    """A label image in FreeSurfer's numbering, as our regions. Any other image is refused."""
     given = Source.open(path).read()
     if np.isin(given.data, (1001, 2001)).sum() > 500:
         raise BadDataError(f"{path} holds Desikan-Killiany labels (it has bankssts), not DKT labels.")
-    labels = adopt(given)
+    labels, numbers = adopt(given), given.data[given.data != 0]
+    if (numbers != np.rint(numbers)).any() or np.count_nonzero(labels.data) <= _LEAST_KNOWN * numbers.size:
+        raise BadDataError(f"{path} does not hold DKT regions in FreeSurfer's numbering.")
+    return labels
+
+
+def import_labels(path: Path, scan: Volume, grid: Grid) -> Volume:
+    """The labels in `path` on `grid`, once they are seen to fit `scan`."""
+    labels = read_labels(path)
     if (fit := contrast(labels, scan)) < _LEAST_CONTRAST:
         raise BadDataError(
             f"{path} does not fit the pre-op scan: its grey-white border matches at {fit:.0%} of points. "

@@ -59,10 +59,8 @@ def _nodes(hemisphere: str, *tissues: str) -> list[Region]:
 
 # MRtrix sizes a matrix by the largest node present, so the last is one that no epilepsy surgeon removes.
 _DEEP = ("deep", "hippocampus", "amygdala")
-NODES = (
-    *_nodes("L", "cortex"), *_nodes("L", "cerebellum"), *_nodes("L", *_DEEP),
-    *_nodes("R", *_DEEP), *_nodes("R", "cortex"), *_nodes("R", "cerebellum"),
-)  # fmt: skip
+_LEFT_NODES = _nodes("L", "cortex") + _nodes("L", "cerebellum") + _nodes("L", *_DEEP)
+NODES = (*_LEFT_NODES, *_nodes("R", *_DEEP), *_nodes("R", "cortex"), *_nodes("R", "cerebellum"))
 
 # Indexed by a label image, MIRROR swaps left and right.
 MIRROR = np.zeros(max(BY_INDEX) + 1, np.int16)

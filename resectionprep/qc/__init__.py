@@ -2,6 +2,5 @@
 
 from resectionprep.qc import extent, outline, pairs
 from resectionprep.qc.check import FAIL, NO_CAVITY, PASS, WARN
+from resectionprep.qc.result import SessionResult
 from resectionprep.qc.verdict import CHECKS, findings, status
-
-__all__ = ["CHECKS", "FAIL", "NO_CAVITY", "PASS", "WARN", "extent", "findings", "outline", "pairs", "status"]

@@ -7,6 +7,16 @@ PASS, WARN, FAIL, NO_CAVITY = "pass", "warn", "fail", "no cavity found"
 
 
 @dataclass(frozen=True)
+class Finding:
+    """The outcome of one check. `value` is None if it could not be measured, and `message` is None if it passed."""
+
+    check: str
+    level: str
+    value: float | None = None
+    message: str | None = None
+
+
+@dataclass(frozen=True)
 class Check:
     """A measurement and its limits. Low values are the bad ones, unless `high_is_bad`."""
 

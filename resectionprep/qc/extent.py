@@ -3,11 +3,11 @@
 import numpy as np
 
 from resectionprep.imaging.field_of_view import FieldOfView
-from resectionprep.imaging.masks import grown, volume_mm3
+from resectionprep.imaging.masks import dilated, volume_mm3
 from resectionprep.imaging.preparation import SURELY_ALIGNED
 from resectionprep.imaging.volume import Volume, bounding_box
 from resectionprep.qc import supplied
-from resectionprep.qc.check import WARN, Check
+from resectionprep.qc.check import WARN, Check, Finding
 
 _MISALIGNED = "The {} scan may lie wrongly on the template, which would make the side and the regions wrong."
 CHECKS = {
@@ -79,14 +79,15 @@ CHECKS = {
 } | supplied.CHECKS
 
 
-UNSEEN_CAVITY = {
-    "Check": "supplied_mask",
-    "Level": WARN,
-    "Message": "The supplied pre-op mask marks a resection, but no cavity was found on the post-op scan.",
-}
+UNSEEN_CAVITY = Finding(
+    "supplied_mask",
+    WARN,
+    None,
+    "The supplied pre-op mask marks a resection, but no cavity was found on the post-op scan.",
+)
 
 
-def cavity_measures(cavity: Volume, view: FieldOfView) -> dict[str, float]:
+def cavity_metrics(cavity: Volume, view: FieldOfView) -> dict[str, float]:
     """The percentage of the cavity's surface, taken as a sphere's, that lies on the edge of the field of view."""
     if not cavity.data.any():
         return {}
@@ -94,14 +95,14 @@ def cavity_measures(cavity: Volume, view: FieldOfView) -> dict[str, float]:
     return {"cavity_cut": float(100 * area_mm2 / (4.836 * volume_mm3(cavity) ** (2 / 3)))}
 
 
-def preop_view_measures(carried: np.ndarray, view: FieldOfView) -> dict[str, float]:
+def preop_view_metrics(carried: np.ndarray, view: FieldOfView) -> dict[str, float]:
     """`carried` are the cavity's points (n, 3) in the world of the pre-op scan, whose `view` this is."""
     return {"removed_out_of_view": float(100 * np.mean(~view.shows(carried)))} if len(carried) else {}
 
 
-def removal_measures(removed: Volume, labels: Volume) -> dict[str, float]:
+def removal_metrics(removed: Volume, labels: Volume) -> dict[str, float]:
     """`labels` may lack white matter, so anything close to a label counts as brain."""
     if not removed.data.any():
         return {}
     box = bounding_box(removed.data > 0, 8)
-    return {"removed_in_brain": float(100 * grown(labels.crop(box), 3).data[removed.data[box] > 0].mean())}
+    return {"removed_in_brain": float(100 * dilated(labels.crop(box), 3).data[removed.data[box] > 0].mean())}

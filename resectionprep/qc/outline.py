@@ -5,7 +5,7 @@ from itertools import combinations
 import numpy as np
 from scipy import ndimage
 
-from resectionprep.imaging.masks import dice, grown, volume_mm3
+from resectionprep.imaging.masks import dice, dilated, volume_mm3
 from resectionprep.imaging.resampling import block_mean, block_repeat
 from resectionprep.imaging.volume import Volume
 from resectionprep.qc.check import Check
@@ -49,22 +49,22 @@ CHECKS = {
 }
 
 
-def network_measures(
+def network_metrics(
     views: list[Volume], kept: Volume, found: Volume, alone: Volume | None, defect: Volume | None
 ) -> dict[str, float]:
     """From template-space probabilities: the views', the cavity's, and the finder's with and without pre-op."""
     mask = kept.with_data(kept.data > 0.5)
     coarse = found.with_data(block_mean(mask.data))
-    near = grown(coarse, 6)
-    measures = {"dropped_ml": volume_mm3(found.with_data((found.data > 0.5) & ~near.data)) / 1000}
+    near = dilated(coarse, 6)
+    metrics = {"dropped_ml": volume_mm3(found.with_data((found.data > 0.5) & ~near.data)) / 1000}
     if defect is not None:
         limit = np.where(ndimage.maximum_filter(found.data, 5) > 0.9, _DEFECT_AT_CAVITY, _DEFECT_ELSEWHERE)
-        measures["infarct_ml"] = volume_mm3(defect.with_data(defect.data > limit)) / 1000
+        metrics["infarct_ml"] = volume_mm3(defect.with_data(defect.data > limit)) / 1000
     if mask.data.any():
         around = block_repeat(near.data)
         outlines = [(view.data > 0.5) & around for view in views]
-        measures["view_agreement"] = float(np.mean([dice(a, b) for a, b in combinations(outlines, 2)]))
-        measures["finder_agreement"] = dice(found.data > 0.5, coarse.data > 0.5)
+        metrics["view_agreement"] = float(np.mean([dice(a, b) for a, b in combinations(outlines, 2)]))
+        metrics["finder_agreement"] = dice(found.data > 0.5, coarse.data > 0.5)
         if alone is not None:
-            measures["preop_agreement"] = dice(found.data > 0.5, alone.data > 0.5)
-    return measures
+            metrics["preop_agreement"] = dice(found.data > 0.5, alone.data > 0.5)
+    return metrics

@@ -3,12 +3,12 @@
 import numpy as np
 from nibabel.affines import apply_affine
 
-from resectionprep.imaging.masks import grown, volume_mm3
-from resectionprep.imaging.registration import similarity
+from resectionprep.imaging.masks import dilated, volume_mm3
 from resectionprep.imaging.resampling import resample, resample_support, sample
 from resectionprep.imaging.volume import Grid, Volume
 from resectionprep.imaging.warp import Warp
 from resectionprep.qc.check import Check
+from resectionprep.registration.scans import similarity
 
 _ENHANCING = 1.15  # White matter is 1.
 CHECKS = {
@@ -75,14 +75,16 @@ CHECKS = {
 }
 
 
-def _likeness(postop: Volume, preop: Volume, warp: Warp, brain: Volume, cavity: Volume, reach_mm: float) -> float:
+def _fold_correlation(
+    postop: Volume, preop: Volume, warp: Warp, brain: Volume, cavity: Volume, reach_mm: float
+) -> float:
     """How well the folds of the scans agree in the brain around the cavity; with no reach, in all of it."""
     grid = Grid.around((cavity if reach_mm else brain).points(), 2.0, margin_mm=reach_mm + 4)
     hole = Volume(resample_support(cavity, grid).data > 0.1, grid.affine)
-    used = (resample(brain, grid, order=0).data > 0) & ~grown(hole, 2).data
+    used = (resample(brain, grid, order=0).data > 0) & ~dilated(hole, 2).data
     if reach_mm:
-        used &= grown(hole, reach_mm).data
-    return similarity(resample(postop, grid), warp.pull(preop, grid), used)
+        used &= dilated(hole, reach_mm).data
+    return similarity(resample(postop, grid), warp.resample(preop, grid), used)
 
 
 def same_head(
@@ -90,10 +92,12 @@ def same_head(
 ) -> float:
     """How well the folds of two rigidly aligned scans agree."""
     nothing = Volume(np.zeros((2, 2, 2), np.uint8), np.eye(4))
-    return _likeness(first, second, Warp.of_linear(to_second, nothing.grid), brain, cavity or nothing, reach_mm=0)
+    return _fold_correlation(
+        first, second, Warp.of_linear(to_second, nothing.grid), brain, cavity or nothing, reach_mm=0
+    )
 
 
-def pair_measures(
+def pair_metrics(
     postop: Volume,
     preop: Volume,
     to_preop: np.ndarray,
@@ -128,12 +132,12 @@ def pair_measures(
     }
 
 
-def warp_measures(postop: Volume, preop: Volume, warp: Warp, brain: Volume, cavity: Volume) -> dict[str, float]:
+def warp_metrics(postop: Volume, preop: Volume, warp: Warp, brain: Volume, cavity: Volume) -> dict[str, float]:
     jacobian = warp.jacobian()
-    measures = {"folding": volume_mm3(jacobian.with_data(jacobian.data <= 0)) / 1000}
+    metrics = {"folding": volume_mm3(jacobian.with_data(jacobian.data <= 0)) / 1000}
     if cavity.data.any():
-        measures["registration_fit"] = _likeness(postop, preop, warp, brain, cavity, reach_mm=16)
+        metrics["registration_fit"] = _fold_correlation(postop, preop, warp, brain, cavity, reach_mm=16)
         share = float(sample(jacobian, cavity.points(), mode="nearest").mean())
-        measures["carried_volume"] = 100 * share
-        measures["squeezed_ml"] = (share < 0.5) * (1 - share) * volume_mm3(cavity) / 1000
-    return measures
+        metrics["carried_volume"] = 100 * share
+        metrics["squeezed_ml"] = (share < 0.5) * (1 - share) * volume_mm3(cavity) / 1000
+    return metrics

@@ -8,15 +8,15 @@ from nibabel.affines import apply_affine
 from scipy import ndimage
 
 from resectionprep.imaging.field_of_view import NO_SIGNAL
-from resectionprep.imaging.masks import carry, dice, grown, on_grid, volume_mm3
+from resectionprep.imaging.masks import dice, dilated, on_grid, volume_mm3, warp_mask
 from resectionprep.imaging.preparation import fluid_limit
-from resectionprep.imaging.registration import match_intensity
 from resectionprep.imaging.resampling import downsample, resample, sample
 from resectionprep.imaging.template import MIRROR_X, shipped_template, template_labels
 from resectionprep.imaging.volume import Grid, Volume
 from resectionprep.imaging.warp import Warp
 from resectionprep.parcellation.regions import indices, select
 from resectionprep.qc.check import Check
+from resectionprep.registration.scans import match_intensity
 
 _ELSEWHERE = "Was it drawn on another scan, or for another person?"
 CHECKS = {
@@ -84,9 +84,9 @@ def _local_correlation(first: Volume, second: Volume, where: np.ndarray) -> np.n
 
 def _left_out_mm3(mask: Volume, emptied: np.ndarray) -> float:
     """The volume of the solid bodies of `emptied` voxels that touch the mask and lie beyond its wall."""
-    near = grown(mask, 1.5)
+    near = dilated(mask, 1.5)
     bodies = ndimage.binary_opening(emptied & ~near.data, np.ones((3, 3, 3)))
-    touching = ndimage.binary_propagation(bodies & grown(near, 1.5).data, mask=bodies)
+    touching = ndimage.binary_propagation(bodies & dilated(near, 1.5).data, mask=bodies)
     return volume_mm3(mask.with_data(touching))
 
 
@@ -95,36 +95,36 @@ def _outside_brain_ml(mask: Volume, to_template: np.ndarray) -> float:
     return np.count_nonzero(outside_mm > _OUTSIDE_BRAIN_MM) * mask.grid.voxel_mm3 / 1000
 
 
-def removed_measures(removed: Volume, cavity: Volume, warp: Warp, to_template: np.ndarray) -> dict[str, float]:
+def removed_metrics(removed: Volume, cavity: Volume, warp: Warp, to_template: np.ndarray) -> dict[str, float]:
     """For a supplied mask of the `removed` tissue on the pre-op scan. `warp` takes the `cavity`'s points there."""
-    measures = {"preop_mask_outside_brain_ml": _outside_brain_ml(removed, to_template)}
+    metrics = {"preop_mask_outside_brain_ml": _outside_brain_ml(removed, to_template)}
     if cavity.data.any():
-        carried = carry(cavity, removed.grid, warp.to_moving, warp.to_fixed)
-        measures["masks_agreement"] = dice(carried.data, removed.data > 0)
-    return measures
+        carried = warp_mask(cavity, removed.grid, warp.to_moving, warp.to_fixed)
+        metrics["masks_agreement"] = dice(carried.data, removed.data > 0)
+    return metrics
 
 
-def cavity_measures(cavity: Volume, postop: Volume, to_template: np.ndarray, preop: Volume | None) -> dict[str, float]:
+def cavity_metrics(cavity: Volume, postop: Volume, to_template: np.ndarray, preop: Volume | None) -> dict[str, float]:
     """Both scans are standardised, and `preop` has been moved rigidly into the post-op scan's world.
 
     Without it, the other hemisphere says where there was tissue.
     """
     if not cavity.data.any():
         return {}
-    measures = {"mask_outside_brain_ml": _outside_brain_ml(cavity, to_template)}
+    metrics = {"mask_outside_brain_ml": _outside_brain_ml(cavity, to_template)}
     grid = Grid.around(cavity.points(), _SPACING_MM, _AROUND_MM)
     mask, after = on_grid(cavity, grid), downsample(postop, grid)
     before = downsample(preop or postop.moved(np.linalg.inv(to_template) @ MIRROR_X @ to_template), grid)
     labels = resample(template_labels().moved(np.linalg.inv(to_template)), grid, order=0)
     seen = (after.data > NO_SIGNAL) & (before.data > NO_SIGNAL)
-    if (around := seen & (labels.data > 0) & ~grown(mask, 3).data).any():
+    if (around := seen & (labels.data > 0) & ~dilated(mask, 3).data).any():
         before = before.with_data(match_intensity(before.data, after.data, around))
     fluid = fluid_limit(postop, to_template)
 
-    ventricles = grown(labels.with_data(select(labels.data, indices("fluid"))), 3).data
+    ventricles = dilated(labels.with_data(select(labels.data, indices("fluid"))), 3).data
     emptied = seen & (labels.data > 0) & ~ventricles & (after.data < fluid) & (before.data > fluid + 0.1)
     left_out_mm3 = _left_out_mm3(mask, emptied)
-    measures["mask_left_out"] = 100 * left_out_mm3 / (left_out_mm3 + volume_mm3(cavity))
+    metrics["mask_left_out"] = 100 * left_out_mm3 / (left_out_mm3 + volume_mm3(cavity))
     tissue = (after.data > fluid) & (after.data < _BRIGHTEST_TISSUE)
     alike = abs(after.data - before.data) < _SAME_BRIGHTNESS
     if preop:
@@ -133,4 +133,4 @@ def cavity_measures(cavity: Volume, postop: Volume, to_template: np.ndarray, pre
         tissue &= alike | (before.data < fluid + 0.1)
     comparable = mask.data & (before.data > NO_SIGNAL) if preop else mask.data
     share = float(100 * tissue[comparable].mean()) if comparable.sum() > mask.data.sum() / 2 else np.nan
-    return measures | {"mask_unchanged" if preop else "mask_like_tissue": share}
+    return metrics | {"mask_unchanged" if preop else "mask_like_tissue": share}

@@ -12,14 +12,15 @@ import pandas as pd
 
 from resectionprep.errors import BadDataError, MissingInputError, UsageError
 from resectionprep.imaging.conform import Source
-from resectionprep.imaging.masks import grown
+from resectionprep.imaging.masks import dilated
 from resectionprep.imaging.resampling import sample, sample_labels
 from resectionprep.imaging.template import shipped_template
-from resectionprep.imaging.volume import Volume
+from resectionprep.imaging.volume import Grid, Volume
 from resectionprep.imaging.warp import Warp
 from resectionprep.parcellation.regions import Region
 from resectionprep.remnants.coverage import Gaps, known_volumes
-from resectionprep.tables import read_rows
+from resectionprep.system.files import entities
+from resectionprep.system.tables import read_rows
 
 MAX_MAPS = 1024
 _SIDES = {"l": "L", "lh": "L", "left": "L", "r": "R", "rh": "R", "right": "R"}
@@ -85,17 +86,13 @@ class Atlas:
     def require_template_space(self) -> None:
         """Refuse an atlas that cannot be in MNI space: it would give plausible, wrong volumes."""
         path, template = self.source.path, shipped_template()
-        named = re.search(r"(?:^|_)(?:tpl|space)-([A-Za-z0-9]+)", path.name)
+        named = named_space(path)
         directions = self.source.grid.affine[:3, :3] / self.source.grid.spacing_mm
         points = np.concatenate(
             [frame.with_data(frame.data > 0.1 * frame.data.max()).points()[::7] for frame in self.frames()]
         )
         inside = len(points) and sample(template.brain_of(np.eye(4), 6), points, order=0).mean() > 0.93
-        if (
-            (named and not named[1].startswith("MNI"))
-            or not inside
-            or not np.allclose(directions, np.eye(3), atol=1e-3)
-        ):
+        if (named and not named.startswith("MNI")) or not inside or not np.allclose(directions, np.eye(3), atol=1e-3):
             raise BadDataError(
                 f"{path} does not lie in MNI152 space. If it is in a subject's pre-op space, "
                 "put sub-<label> in its file name, or {subject} in the path."
@@ -127,6 +124,12 @@ def _full_weight(source: Source) -> float:
     )
 
 
+def named_space(path: Path) -> str:
+    """The template or space in a file's name; empty if it has none."""
+    named = entities(path.name)
+    return named.get("template") or named.get("space", "")
+
+
 def names_file(path: Path) -> Path:
     return path.with_name(re.sub(r"\.(nii(\.gz)?|mgz)$", "", path.name, flags=re.IGNORECASE) + ".tsv")
 
@@ -140,6 +143,12 @@ def atlas_name(path: Path) -> str:
     return name
 
 
+def to_drawn_atlas(atlas: Atlas, scan: Source) -> Warp | None:
+    """From a scan's world to that of an atlas drawn on it; None unless the scan's sform and qform differ."""
+    to_atlas = np.linalg.inv(scan.to_world(atlas.source))
+    return None if np.array_equal(to_atlas, np.eye(4)) else Warp.of_linear(to_atlas, Grid((2, 2, 2), np.eye(4)))
+
+
 def atlas_volumes(
     atlas: Atlas, brain: Volume, removed: Volume, to_atlas: Warp | None, gaps: Gaps
 ) -> tuple[pd.DataFrame, float]:
@@ -147,7 +156,7 @@ def atlas_volumes(
 
     `brain` and `removed` lie on one grid. Without `to_atlas` the atlas lies in that grid's world.
     """
-    where = brain.with_data(grown(brain, 4).data | (removed.data > 0))
+    where = brain.with_data(dilated(brain, 4).data | (removed.data > 0))
     points, at_gaps = (to_atlas.to_moving(part) if to_atlas else part for part in (where.points(), gaps.points))
     gone, rows, gap_rows = removed.data[where.data] > 0, {}, {}
     if full := atlas.full_weight:

@@ -13,12 +13,12 @@ from scipy.spatial import KDTree
 from resectionprep import qc
 from resectionprep.errors import BadDataError, UserError
 from resectionprep.imaging.preparation import prepare
-from resectionprep.imaging.registration import align_heads
 from resectionprep.imaging.resampling import sample
 from resectionprep.imaging.template import shipped_template
 from resectionprep.imaging.volume import Volume, bounding_box
 from resectionprep.imaging.warp import Warp
 from resectionprep.parcellation.regions import BY_INDEX, indices, select
+from resectionprep.registration.scans import align_heads
 from resectionprep.remnants.electrodes import Electrodes
 
 COLUMNS = ["name", "source", "x", "y", "z", "index", "region", "distance_mm", "resected"]

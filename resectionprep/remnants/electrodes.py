@@ -11,8 +11,8 @@ import numpy as np
 from nibabel.affines import apply_affine
 
 from resectionprep.errors import BadDataError
-from resectionprep.files import require_file
-from resectionprep.tables import is_missing, read_rows
+from resectionprep.system.files import entities, require_file
+from resectionprep.system.tables import is_missing, read_rows
 
 _MM_PER_UNIT = {"mm": 1, "cm": 10, "m": 1000}
 _ON_A_SCAN = ("scanras", "acpc", "t1w")
@@ -55,7 +55,7 @@ class Electrodes:
 
     @property
     def _space_label(self) -> str:
-        return _entities(self.table).get("space", "").lower()
+        return entities(self.table.name).get("space", "").lower()
 
     @property
     def in_template(self) -> bool:
@@ -136,16 +136,12 @@ def _metadata(*files: Path) -> dict:
         return {}
 
 
-def _entities(path: Path) -> dict[str, str]:
-    return dict(re.findall(r"([a-z]+)-([^_]+)_", path.name))
-
-
 def _inherited_systems(root: Path, table: Path) -> tuple[Path, ...]:
     """By BIDS's inheritance principle, and with the most specific last."""
     systems: list[Path] = []
     for folder in reversed(table.relative_to(root).parents):
-        found = sorted((root / folder).glob("*coordsystem.json"), key=lambda path: (len(_entities(path)), path))
-        systems += [path for path in found if _entities(path).items() <= _entities(table).items()]
+        found = sorted((root / folder).glob("*coordsystem.json"), key=lambda path: (len(entities(path.name)), path))
+        systems += [path for path in found if entities(path.name).items() <= entities(table.name).items()]
     return tuple(path for path in systems if not path.name.startswith("."))
 
 
@@ -165,7 +161,7 @@ def _intended_scans(root: Path, subject: str, names: list[str]) -> tuple[Path, .
 def _likely_scans(folder: Path, table: Path, postops: Collection[Path]) -> tuple[Path, ...]:
     """The T1w scans of the contacts' own session or, if it has none, the subject's others but the `postops`."""
     scans = sorted(folder.glob("**/anat/sub-*_T1w.nii*"))
-    own = [scan for scan in scans if _entities(scan).get("ses") == _entities(table).get("ses")]
+    own = [scan for scan in scans if entities(scan.name).get("session") == entities(table.name).get("session")]
     after = {scan.parent for scan in postops}
     return tuple(own or [scan for scan in scans if scan.parent not in after])
 

@@ -3,14 +3,14 @@
 import numpy as np
 
 from resectionprep.imaging.field_of_view import NO_SIGNAL
-from resectionprep.imaging.masks import grown
-from resectionprep.imaging.registration import deformable, match_intensity
+from resectionprep.imaging.masks import dilated
 from resectionprep.imaging.resampling import resample, resample_support
 from resectionprep.imaging.template import MIRROR_X, Template
 from resectionprep.imaging.volume import Volume, bounding_box
+from resectionprep.registration.scans import deformable, match_intensity
 
 
-def restore(postop: Volume, cavity: Volume, to_template: np.ndarray, template: Template) -> Volume:
+def fill_cavity(postop: Volume, cavity: Volume, to_template: np.ndarray, template: Template) -> Volume:
     """The post-op scan with its cavity filled from the other hemisphere.
 
     The mirrored head is registered to the tissue around the cavity. Where the other side is missing too,
@@ -28,8 +28,8 @@ def restore(postop: Volume, cavity: Volume, to_template: np.ndarray, template: T
     donor[box] += weight * (average - local.data)
     mirrored = postop.with_data(donor).moved(np.linalg.inv(to_template) @ MIRROR_X @ to_template)
 
-    warp = deformable(postop, mirrored, np.eye(4), grown(cavity, 1), template.brain_of(to_template))
-    filling, restored = warp.pull(mirrored, local.grid).data, postop.data.copy()
+    warp = deformable(postop, mirrored, np.eye(4), dilated(cavity, 1), template.brain_of(to_template))
+    filling, restored = warp.resample(mirrored, local.grid).data, postop.data.copy()
     unseen = filling <= NO_SIGNAL
     if (around := (weight == 0) & (local.data > 0) & ~unseen).any():
         filling = match_intensity(filling, local.data, around)

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import ndimage
 
 from resectionprep.imaging.intensity import BRIGHTEST_FLUID
-from resectionprep.imaging.masks import carry, grown, sites
+from resectionprep.imaging.masks import dilated, sites, warp_mask
 from resectionprep.imaging.resampling import resample_support, sample
 from resectionprep.imaging.volume import Grid, Volume, bounding_box
 from resectionprep.imaging.warp import Warp
@@ -84,7 +84,7 @@ def removed_tissue(
 
     Both scans have had their fluid darkened. `earlier` and `lesion` are what the networks outlined on the pre-op scan.
     """
-    carried = carry(cavity, labels.grid, warp.to_moving, warp.to_fixed)
+    carried = warp_mask(cavity, labels.grid, warp.to_moving, warp.to_fixed)
     removed = carried.data
     if removed.any():
         box = bounding_box(removed, 6 / labels.grid.spacing_mm)
@@ -105,6 +105,6 @@ def removed_tissue(
 def labels_after(labels: Volume, warp: Warp, cavity: Volume) -> Volume:
     """Pre-op `labels` carried to the grid of the post-op `cavity`, with nothing inside it."""
     field = warp.forward
-    near = grown(field.with_data(sample(labels, warp.to_moving(field.grid.points()), order=0)), 2.5)
+    near = dilated(field.with_data(sample(labels, warp.to_moving(field.grid.points()), order=0)), 2.5)
     where = resample_support(near, cavity.grid, order=0).data & (cavity.data == 0)
-    return warp.pull_labels(labels, cavity.with_data(where))
+    return warp.resample_labels(labels, cavity.with_data(where))

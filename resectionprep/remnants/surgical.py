@@ -10,7 +10,7 @@ from resectionprep.imaging.resampling import sample
 from resectionprep.imaging.template import upright
 from resectionprep.imaging.volume import Volume
 from resectionprep.parcellation.regions import HIPPOCAMPUS, LOBES, MIRROR, REGIONS, indices, select, territories
-from resectionprep.qc import PASS, WARN
+from resectionprep.qc import SessionResult
 
 POLE_MM = 20
 # Where each part ends, as a share of the hippocampus's length from its front.
@@ -119,7 +119,7 @@ def _counts(half: Hemisphere, voxels: np.ndarray, regions: set[int]) -> list[flo
     return [whole, np.nan, np.nan]
 
 
-def surgical_table(halves: list[Hemisphere], status: str, basis: str) -> pd.DataFrame:
+def surgical_table(halves: list[Hemisphere], result: SessionResult) -> pd.DataFrame:
     """The remnant table's columns for rows that overlap, and how much of each remnant is disconnected."""
     rows = []
     for half in halves:
@@ -127,12 +127,12 @@ def surgical_table(halves: list[Hemisphere], status: str, basis: str) -> pd.Data
             counts = _counts(half, *part) if part else [np.nan] * 3
             rows.append([f"{_SIDES[half.side]}-{name}", half.side, *(count * half.voxel_mm3 for count in counts)])
     table = pd.DataFrame(rows, columns=["name", "hemisphere", "preop_mm3", "resected_mm3", "disconnected_mm3"])
-    if status not in (PASS, WARN):
+    if not result.usable:
         table[["resected_mm3", "disconnected_mm3"]] = np.nan
     table.insert(0, "index", table.index + 1)
     table.insert(5, "remnant_mm3", table["preop_mm3"] - table["resected_mm3"])
     table.insert(6, "resected_percent", 100 * table["resected_mm3"] / table["preop_mm3"])
-    return table.assign(status=status, basis=basis)
+    return table.assign(status=result.status, basis=result.basis)
 
 
 def _length_from_pole_mm(half: Hemisphere, cortex: list[int]) -> float:
@@ -158,12 +158,11 @@ def _lengths(half: Hemisphere) -> dict[str, float]:
 
 
 def extent_table(
-    halves: list[Hemisphere], table: pd.DataFrame, cut_off_mm3: float, to_template: np.ndarray, summary: dict
+    halves: list[Hemisphere], table: pd.DataFrame, cut_off_mm3: float, to_template: np.ndarray, result: SessionResult
 ) -> pd.DataFrame:
     """One row. What goes by the operated side is not known without a cavity on one side."""
-    status, regions = summary["QC"]["Status"], table.set_index("index")
-    trusted = status in (PASS, WARN)
-    operated, other = halves if summary["Side"] == "left" else halves[::-1]
+    regions = table.set_index("index")
+    operated, other = halves if result.side == "left" else halves[::-1]
     sided = _lengths(operated) | {
         "hippocampus_preop_mm3": regions.loc[HIPPOCAMPUS[operated.side], "preop_mm3"],
         "hippocampus_remnant_mm3": regions.loc[HIPPOCAMPUS[operated.side], "remnant_mm3"],
@@ -171,12 +170,12 @@ def extent_table(
         "other_hippocampus_length_mm": other.along_hippocampus()[2],
     }
     row = {
-        "side": summary["Side"],
-        **(sided if trusted and summary["Side"] in ("left", "right") else dict.fromkeys(sided, np.nan)),
-        "disconnected_mm3": cut_off_mm3 if trusted else np.nan,
+        "side": result.side,
+        **(sided if result.usable and result.side in ("left", "right") else dict.fromkeys(sided, np.nan)),
+        "disconnected_mm3": cut_off_mm3 if result.usable else np.nan,
         "intracranial_estimated_mm3": intracranial_mm3(to_template),
     }
-    return pd.DataFrame([row | {"status": status, "basis": summary["Basis"]}])
+    return pd.DataFrame([row | {"status": result.status, "basis": result.basis}])
 
 
 def intracranial_mm3(to_template: np.ndarray) -> float:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from resectionprep.imaging.volume import Volume
 from resectionprep.parcellation.regions import REGIONS, Region
-from resectionprep.qc import PASS, WARN
+from resectionprep.qc import SessionResult
 
 UNASSIGNED = "removed-outside-any-region"
 
@@ -26,22 +26,21 @@ def label_volumes(labels: Volume, removed: Volume) -> tuple[pd.DataFrame, float]
 
 
 def remnant_table(
-    volumes: pd.DataFrame,
-    unassigned_mm3: float,
-    status: str,
-    basis: str,
-    regions: Sequence[Region] = REGIONS,
+    volumes: pd.DataFrame, unassigned_mm3: float, result: SessionResult, regions: Sequence[Region] = REGIONS
 ) -> pd.DataFrame:
-    """A row for index 0 and one for every region. What was removed is known only if QC passed or warned."""
+    """A row for index 0 and one for every region. What was removed is given only if the `result` is usable."""
     rows = [(0, UNASSIGNED, "n/a"), *((region.index, region.name, region.hemisphere) for region in regions)]
     table = pd.DataFrame(rows, columns=["index", "name", "hemisphere"]).join(volumes, on="index")
-    if status not in (PASS, WARN):
-        table["resected_mm3"] = np.nan
-    else:
-        table.loc[0, "resected_mm3"] = unassigned_mm3
+    table.loc[0, "resected_mm3"] = unassigned_mm3
+    table["resected_mm3"] *= 1 if result.usable else np.nan
     table["remnant_mm3"] = table["preop_mm3"] - table["resected_mm3"]
     table["resected_percent"] = 100 * table["resected_mm3"] / table["preop_mm3"]
-    return table.assign(status=status, basis=basis)
+    return table.assign(status=result.status, basis=result.basis)
+
+
+def blank_table(result: SessionResult, regions: Sequence[Region] = REGIONS) -> pd.DataFrame:
+    """The table with every volume unknown."""
+    return remnant_table(pd.DataFrame(columns=["preop_mm3", "resected_mm3"], dtype=float), np.nan, result, regions)
 
 
 def read_table(path: Path) -> pd.DataFrame:

@@ -3,8 +3,9 @@
 import pandas as pd
 
 from resectionprep import qc
+from resectionprep.cavity.components import Site
 from resectionprep.parcellation.regions import BY_INDEX, HIPPOCAMPUS, indices
-from resectionprep.summary import headline
+from resectionprep.qc import SessionResult
 
 LEAST_PERCENT = 0.5
 _LEAST_MM3 = 50  # For a region whose percentage is not known.
@@ -26,7 +27,7 @@ def number(value: float | None, digits: int = 0, unit: str = "") -> str:
     return "n/a" if value is None or pd.isna(value) else f"{value:,.{digits}f} {unit}".strip()
 
 
-def _unmeasured(summary: dict, table: pd.DataFrame | None) -> list[tuple[str, str, str]]:
+def _unmeasured(result: SessionResult, table: pd.DataFrame | None) -> list[tuple[str, str, str]]:
     """Notes that name the regions which the scans do not show whole."""
     notes, names = [], []
     if table is not None:
@@ -36,29 +37,28 @@ def _unmeasured(summary: dict, table: pd.DataFrame | None) -> list[tuple[str, st
                 "These regions are cut by the edge of the scan, or have no label, so their size and remnant are n/a: "
             )
             notes.append((qc.WARN, "Not measured.", f"{text}{', '.join(names)}."))
-    if others := [name for name in summary.get("OutOfView", ()) if name not in names]:
+    if others := [name for name in result.out_of_view if name not in names]:
         text = "The post-op scan misses part of these regions, so a second cavity there would not be seen: "
         notes.append((qc.WARN, "Out of view.", f"{text}{', '.join(others)}."))
     return notes
 
 
-def site_title(site: dict) -> str:
-    """For one of the summary's `Components`."""
-    return f"{site['Side'].title()}, {number(site['VolumeMm3'] / 1000, 2, 'ml')}" + ", outlying" * site["Outlying"]
+def site_title(site: Site) -> str:
+    return f"{site.side.title()}, {number(site.volume_mm3 / 1000, 2, 'ml')}" + ", outlying" * site.outlying
 
 
-def _notes(summary: dict, table: pd.DataFrame | None) -> list[dict]:
+def _notes(result: SessionResult, table: pd.DataFrame | None) -> list[dict]:
     notes = []
-    if summary["QC"]["Status"] == qc.FAIL:
+    if result.status == qc.FAIL:
         notes.append((qc.FAIL, "QC failed.", _FAILED))
-    elif not summary["CavityFound"]:
+    elif not result.found:
         notes.append((qc.WARN, "No cavity found.", _MISSED))
-    notes += [(found["Level"], "", found["Message"]) for found in summary["QC"]["Findings"] if "Message" in found]
-    notes += [(qc.WARN, "", note) for note in summary["Notes"]]
-    if summary["Side"] == "bilateral" and table is not None:
+    notes += [(finding.level, "", finding.message) for finding in result.findings if finding.message]
+    notes += [(qc.WARN, "", note) for note in result.notes]
+    if result.side == "bilateral" and table is not None:
         notes.append((qc.WARN, "", _BILATERAL))
-    notes += _unmeasured(summary, table)
-    if "estimated" in summary["Basis"] and summary["CavityFound"]:
+    notes += _unmeasured(result, table)
+    if result.estimated and result.found:
         notes.append((qc.WARN, "Estimated.", _ESTIMATED))
     return [dict(zip(("level", "lead", "text"), note, strict=True)) for note in notes]
 
@@ -84,31 +84,31 @@ def _removed_rows(tissue: pd.DataFrame) -> list[dict]:
     return _rows(ranked) + [sum_row(title, float(mm3)) for title, mm3 in rest.items() if mm3 > 0]
 
 
-def _totals(summary: dict, tissue_mm3: float, fluid_mm3: float) -> str:
+def _totals(result: SessionResult, tissue_mm3: float, fluid_mm3: float) -> str:
     """How the table of removed regions comes to the volumes at the top of the report."""
     if pd.isna(tissue_mm3):
         return ""
     text = f"The rows add up to the {number(tissue_mm3 / 1000, 1, 'ml')} of tissue removed."
     if fluid_mm3 >= _LEAST_MM3:
         text += f" The mask also holds {number(fluid_mm3 / 1000, 1, 'ml')} of ventricle or other fluid."
-    if summary["Components"] and "preop seen" in summary["Basis"]:
+    if result.sites and not result.estimated:
         text += " The cavity has another size than what was removed, since the brain moves into it."
     return text
 
 
 def section_content(
-    session: str, summary: dict, inputs: list[str], table: pd.DataFrame | None, extent: pd.DataFrame | None
+    session: str, result: SessionResult, inputs: list[str], table: pd.DataFrame | None, extent: pd.DataFrame | None
 ) -> dict:
     """Plain values, ready for JSON."""
-    line, mark = headline(summary), " (estimated)" * ("estimated" in summary["Basis"])
-    cavity = number(summary["VolumeMm3"] / 1000, 1, "ml") if summary["Components"] else "none found"
-    facts, tables = {"Cavity": cavity, "Side": summary["Side"]}, {}
+    line, mark = result.headline, " (estimated)" * result.estimated
+    cavity = number(result.volume_mm3 / 1000, 1, "ml") if result.volume_mm3 else "none found"
+    figures, tables = {"Cavity": cavity, "Side": result.side}, {}
     totals = ""
     if table is not None:
         fluid = table["index"].isin(indices("fluid"))
         tissue_mm3 = table.loc[~fluid, "resected_mm3"].sum(min_count=1)
-        facts[f"Tissue removed{mark}"] = number(tissue_mm3 / 1000, 1, "ml")
-        totals = _totals(summary, tissue_mm3, table.loc[fluid, "resected_mm3"].sum())
+        figures[f"Tissue removed{mark}"] = number(tissue_mm3 / 1000, 1, "ml")
+        totals = _totals(result, tissue_mm3, table.loc[fluid, "resected_mm3"].sum())
         tables[f"Hippocampal remnant{mark}"] = _rows(table[table["index"].isin(HIPPOCAMPUS.values())])
         tables[f"Regions by percentage removed{mark}"] = _removed_rows(table[~fluid])
     if extent is not None:
@@ -116,20 +116,20 @@ def section_content(
         lengths = {"temporal_lateral": "From the pole, lateral", "temporal": "From the pole, furthest"}
         for part, title in lengths.items():
             if (length_mm := reach.get(f"{part}_resection_length_mm", 0)) > 0:  # Format 1 may lack the lateral one.
-                facts[f"{title}{mark}"] = number(length_mm, 0, "mm")
+                figures[f"{title}{mark}"] = number(length_mm, 0, "mm")
         if reach["hippocampus_removed_length_mm"] > 0:
             whole = number(reach["hippocampus_length_mm"], 0, "mm")
-            facts[f"Hippocampus removed{mark}"] = f"{number(reach['hippocampus_removed_length_mm'])} of {whole}"
+            figures[f"Hippocampus removed{mark}"] = f"{number(reach['hippocampus_removed_length_mm'])} of {whole}"
         if reach["disconnected_mm3"] > 0:
-            facts[f"Disconnected{mark}"] = number(reach["disconnected_mm3"] / 1000, 1, "ml")
-    checks = (found for found in summary["QC"]["Findings"] if found["Check"] in qc.CHECKS)
+            figures[f"Disconnected{mark}"] = number(reach["disconnected_mm3"] / 1000, 1, "ml")
+    checks = (found for found in result.findings if found.check in qc.CHECKS)
     return {
         "session": session,
         "headline": line[0].upper() + line[1:],
-        "notes": _notes(summary, table),
-        "facts": list((facts | {"QC": summary["QC"]["Status"]}).items()),
+        "notes": _notes(result, table),
+        "figures": list((figures | {"QC": result.status}).items()),
         "tables": [(title, rows) for title, rows in tables.items() if rows],
         "totals": totals,
-        "checks": [(qc.CHECKS[found["Check"]].title, number(found["Value"], 2), found["Level"]) for found in checks],
-        "inputs": [*inputs, _OUTLINE[summary["Basis"].startswith("user")]],
+        "checks": [(qc.CHECKS[found.check].title, number(found.value, 2), found.level) for found in checks],
+        "inputs": [*inputs, _OUTLINE[result.drawn_by_user]],
     }

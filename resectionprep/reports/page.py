@@ -7,17 +7,18 @@ from pathlib import Path
 import jinja2
 
 from resectionprep import __version__
+from resectionprep.data import DATA
 from resectionprep.reports.citations import cite
 from resectionprep.reports.content import DISCLAIMER, number
 
 _templates = jinja2.Environment(
-    loader=jinja2.PackageLoader("resectionprep", "reports"), autoescape=True, undefined=jinja2.StrictUndefined
+    loader=jinja2.FileSystemLoader(DATA.parent), autoescape=True, undefined=jinja2.StrictUndefined
 )
 _templates.filters["number"] = number
 
 
 def render(template: str, script: str = "", /, **values: object) -> str:
-    """`script` is the only one that the page's policy lets run."""
+    """Fill a `template`, named by its path in the package. `script` is the only script that the page may run."""
     allowed = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     common = {"version": __version__, "disclaimer": DISCLAIMER, "script": script, "script_hash": allowed}
     return _templates.get_template(template).render(common | values)
@@ -28,4 +29,4 @@ def subject(label: str, sections: list[dict], methods: list[str]) -> str:
     text, references = cite(methods)
     viewer = Path(__file__).with_name("viewer.js").read_text(encoding="utf-8")
     values = {"methods": text, "references": references}
-    return render("subject.html", viewer, label=label, sections=sections, **values)
+    return render("reports/subject.html", viewer, label=label, sections=sections, **values)

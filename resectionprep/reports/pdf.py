@@ -2,19 +2,18 @@
 
 import base64
 import io
-import os
 from html import escape
 from pathlib import Path
-from unittest.mock import patch
 
 from matplotlib import get_data_path
 
 from resectionprep import __version__
 from resectionprep.data import DATA
 from resectionprep.reports.content import DISCLAIMER, number, sum_row
+from resectionprep.system.resources import environment
 
 # ReportLab runs code from the home folder on import, and crashes if that cannot be read.
-with patch.dict(os.environ, HOME=str(DATA)):
+with environment("HOME", str(DATA)):
     from reportlab import rl_config
     from reportlab.lib.pagesizes import A4
     from reportlab.lib.styles import ParagraphStyle
@@ -75,7 +74,7 @@ def _pages(label: str, section: dict) -> tuple[list[Flowable], list[Flowable]]:
     for note in section["notes"]:
         tinted = ParagraphStyle("note", _BODY, backColor=_TINTS[note["level"]], borderPadding=3, spaceBefore=8)
         first.append(Paragraph(f"<b>{escape(note['lead'])}</b> {escape(note['text'])}", tinted))
-    names, values = zip(*section["facts"], strict=True)
+    names, values = zip(*section["figures"], strict=True)
     cells = [[Paragraph(escape(n), _QUIET) for n in names], [Paragraph(f"<b>{escape(v)}</b>", _BODY) for v in values]]
     boxed = [("BOX", (0, 0), (-1, -1), 0.5, "#d8dde5"), ("BACKGROUND", (0, 0), (-1, -1), "#f1f3f7")]
     first += [Spacer(0, 8), Table(cells, [_WIDTH / len(names)] * len(names), style=boxed, hAlign="LEFT")]

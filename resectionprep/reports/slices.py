@@ -9,7 +9,7 @@ import numpy as np
 from nibabel.affines import apply_affine
 from PIL import Image
 
-from resectionprep.files import write_json
+from resectionprep.cavity.components import Site
 from resectionprep.imaging.masks import on_grid
 from resectionprep.imaging.resampling import resample
 from resectionprep.imaging.template import shipped_template, upright
@@ -17,6 +17,7 @@ from resectionprep.imaging.volume import Grid, Volume, bounding_box
 from resectionprep.imaging.warp import Warp
 from resectionprep.reports.content import site_title
 from resectionprep.reports.planes import SHOWN_MM, WHITE, middle_of
+from resectionprep.system.files import write_json
 
 _SPACING_MM = 1.2
 _PER_ROW = 12
@@ -35,17 +36,17 @@ def _sprite(data: np.ndarray, kind: str) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"
 
 
-def _site_places(sites: Sequence[dict], cavity: Volume, grid: Grid, turn: np.ndarray) -> list[dict]:
-    """A title and a voxel of `grid` for each of the summary's `Components`. `turn` leads to that grid's world."""
+def _site_places(sites: Sequence[Site], cavity: Volume, grid: Grid, turn: np.ndarray) -> list[dict]:
+    """A title and a voxel of `grid` for each of the cavity's `sites`. `turn` leads to that grid's world."""
     points, places = cavity.points(), []
     for site in sites:
-        inside = points[np.linalg.norm(points - site["CentreMm"], axis=1).argmin()]
+        inside = points[np.linalg.norm(points - site.centre_mm, axis=1).argmin()]
         voxel = np.clip(np.rint(apply_affine(np.linalg.inv(grid.affine) @ turn, inside)), 0, np.array(grid.shape) - 1)
         places.append({"title": site_title(site), "place": voxel.astype(int).tolist()})
     return places
 
 
-def sprites(layers: dict[str, tuple[Volume, Volume]], to_template: np.ndarray, sites: Sequence[dict] = ()) -> dict:
+def sprites(layers: dict[str, tuple[Volume, Volume]], to_template: np.ndarray, sites: Sequence[Site] = ()) -> dict:
     """For the report's viewer. Each layer is a scan and a mask in the post-op world; the first is the post-op one."""
     turn = upright(to_template)
     brain = shipped_template().brain_of(to_template, SHOWN_MM).moved(turn)
@@ -81,7 +82,7 @@ def write_volumes(
     labels: Volume | None,
     preop: Volume | None,
     warp: Warp | None,
-    sites: Sequence[dict] = (),
+    sites: Sequence[Site] = (),
 ) -> list[Path]:
     """For the web app: on a box of the cavity's own grid, so that a correction needs no resampling.
 
@@ -94,10 +95,10 @@ def write_volumes(
     inside = cavity.with_data(shown).crop(box)
     volumes = {"postop": _grey(resample(postop, inside.grid), inside.data), "mask": cavity.data[box]}
     if preop and warp:
-        volumes["preop"] = _grey(warp.pull(preop, inside.grid), inside.data)
+        volumes["preop"] = _grey(warp.resample(preop, inside.grid), inside.data)
     places = {}
     if labels:
-        regions = volumes["labels"] = warp.pull_labels(labels, inside).data if warp else labels.data[box]
+        regions = volumes["labels"] = warp.resample_labels(labels, inside).data if warp else labels.data[box]
         voxels = np.argwhere(regions)
         numbers, gone = regions[regions > 0], cavity.data[box][regions > 0] > 0
         for number in np.unique(numbers):
@@ -105,8 +106,8 @@ def write_volumes(
             chosen = voxels[own & gone] if (own & gone).any() else voxels[own]
             places[int(number)] = middle_of(chosen).tolist()
     middle = middle_of(np.argwhere(volumes["mask"] if cavity.data.any() else inside.data)).tolist()
-    facts = {"start": [part.start for part in box], "shape": inside.grid.shape, "middle": middle, "places": places}
-    about = write_json(folder / "box.json", facts | {"sites": _site_places(sites, cavity, inside.grid, np.eye(4))})
+    layout = {"start": [part.start for part in box], "shape": inside.grid.shape, "middle": middle, "places": places}
+    about = write_json(folder / "box.json", layout | {"sites": _site_places(sites, cavity, inside.grid, np.eye(4))})
     for name, data in volumes.items():
         inside.with_data(data).save(folder / f"{name}.nii.gz")
     return [about, *(folder / f"{name}.nii.gz" for name in volumes)]

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
+from resectionprep.bids.records import DONE, Record
 from resectionprep.errors import BadDataError, MissingInputError, NothingMatchedError, UsageError
-from resectionprep.files import digest
-from resectionprep.records import DONE, Record
-from resectionprep.tables import is_missing, read_subjects
+from resectionprep.system.files import digest
+from resectionprep.system.tables import is_missing, read_subjects
 from resectionprep.tle import maps
 from resectionprep.tle.outputs import Names
 from resectionprep.tle.planes import read_planes, shrink

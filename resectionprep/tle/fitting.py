@@ -11,7 +11,7 @@ import numpy as np
 from scipy.special import expit
 
 from resectionprep.errors import UsageError
-from resectionprep.networks.classifier import Classifier
+from resectionprep.tle.classifier import Classifier
 from resectionprep.tle.protocol import BATCH, NEIGHBOURS, Setting
 
 if TYPE_CHECKING:

@@ -15,7 +15,7 @@ from resectionprep.networks.folder import Network
 from resectionprep.parcellation import builtin
 from resectionprep.parcellation.normalisation import warp_to_template
 from resectionprep.parcellation.regions import GREY, HIPPOCAMPUS, indices, select
-from resectionprep.spaces.mni import GRID
+from resectionprep.registration.mni import GRID
 
 FWHM_MM = 8.0
 # Modulation keeps what a warp leaves unmatched, so this one may be coarser than that for atlases.

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pandas as pd
-from scipy.stats import rankdata
+from sklearn.metrics import roc_auc_score
 
 METRICS = {
     "auc": "AUC",
@@ -21,9 +21,8 @@ def score(labels: np.ndarray, probabilities: np.ndarray) -> dict[str, float]:
         return float(cases.mean()) if len(cases) else np.nan
 
     truth, called = labels == 1, probabilities > 0.5
-    beaten = share(rankdata(probabilities)[truth]) - (truth.sum() + 1) / 2
     return {
-        "auc": np.nan if truth.all() else float(beaten / (~truth).sum()),
+        "auc": float(roc_auc_score(truth, probabilities)) if 0 < truth.sum() < len(truth) else np.nan,
         "accuracy": share(truth == called),
         "sensitivity": share(called[truth]),
         "specificity": share(~called[~truth]),

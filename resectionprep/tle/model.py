@@ -5,8 +5,8 @@ from pathlib import Path
 
 from resectionprep.errors import BadDataError
 from resectionprep.imaging.volume import Volume
-from resectionprep.networks.classifier import Classifier
 from resectionprep.networks.folder import Network, amend_manifest, read_manifest, save_network
+from resectionprep.tle.classifier import Classifier
 from resectionprep.tle.fitting import Trained
 from resectionprep.tle.planes import in_template, read_planes, shrink
 from resectionprep.tle.protocol import MAPS, PIXELS_MM, PLANES_MM, SIDE_MM, Setting
@@ -36,7 +36,7 @@ class Model:
 
     @classmethod
     def open(cls, folder: Path) -> "Model":
-        network = Network.open(folder, _NAME)
+        network = Network.open(folder, _NAME, (Classifier,))
         try:
             about = read_manifest(folder)["study"]
             model = cls(network, *(about[key] for key in ("map", "plane_mm", "positive", "negative", "trained_on")))

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from resectionprep.settings import MNI
+from resectionprep.data import MNI
 
 FORMAT_KEY = "ResectionprepTleFormatVersion"
 DISCLAIMER = "A research tool, not a medical device: nothing here is a diagnosis."

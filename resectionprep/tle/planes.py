@@ -6,7 +6,7 @@ import nibabel as nib
 import numpy as np
 
 from resectionprep.imaging.volume import Volume
-from resectionprep.spaces.mni import GRID
+from resectionprep.registration.mni import GRID
 from resectionprep.tle.protocol import SIDE_MM
 
 _LEFT, _BACK, _BOTTOM = (-80, 0, -72) - GRID.affine[:3, 3].astype(int)

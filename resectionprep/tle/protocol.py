@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from itertools import product
 
-from resectionprep.networks.classifier import Classifier
+from resectionprep.tle.classifier import Classifier
 
 MAPS = ("smoothed", "unsmoothed")
 READER_PLANES_MM = tuple(range(-41, 5, 5))

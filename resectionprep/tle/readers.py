@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from resectionprep.errors import BadDataError
-from resectionprep.files import copy
-from resectionprep.tables import read_rows, write_table
+from resectionprep.system.files import copy
+from resectionprep.system.tables import read_rows, write_table
 from resectionprep.tle.cohort import Cohort, plain
 from resectionprep.tle.metrics import score, score_rounds, summarise
 

@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from resectionprep.files import write_json, write_text
+from resectionprep.data import MNI
 from resectionprep.imaging.volume import Volume
 from resectionprep.reports import citations, page
 from resectionprep.reports.pictures import Picture
-from resectionprep.settings import MNI
-from resectionprep.tables import write_table
+from resectionprep.system.files import write_json, write_text
+from resectionprep.system.tables import write_table
 from resectionprep.tle import maps, pictures, readers
 from resectionprep.tle.cohort import Cohort
 from resectionprep.tle.fitting import Trained
@@ -161,7 +161,7 @@ class Study:
         self.write_model(folder / "model")
         text, references = citations.cite([*methods, self.methods()])
         html = page.render(
-            "tle_group.html",
+            "tle/group.html",
             disclaimer=DISCLAIMER,
             study=self,
             names=METRICS,

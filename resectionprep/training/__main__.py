@@ -1,9 +1,9 @@
 """Rebuild the shipped template and models from the training scans."""
 
 import argparse
-import sys
+import logging
 
-from resectionprep.cli.common import Parser, execute, folder
+from resectionprep.bids.options import folder
 
 STAGES = (
     "prepare",
@@ -18,17 +18,8 @@ STAGES = (
 )
 
 
-def _job(args: argparse.Namespace) -> int:
-    from resectionprep.training.recipe import Recipe
-
-    recipe = Recipe(args.data, args.work, args.out, args.start, args.length, args.bfloat16)
-    for stage in args.stages:
-        getattr(recipe, stage.replace("-", "_"))()
-    return 0
-
-
-def main(argv: list[str] | None = None) -> int:
-    parser = Parser("python -m resectionprep.training", __doc__)
+def main(argv: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser("python -m resectionprep.training", description=__doc__)
     parser.add_argument("data", type=folder, help="the folder with scans.tsv and train/")
     parser.add_argument("work", type=folder, help="for the prepared scans and interim models")
     parser.add_argument("out", type=folder, help="gets template/, locator/, parcellator/ and cavity/")
@@ -36,8 +27,14 @@ def main(argv: list[str] | None = None) -> int:
     parser.add_argument("--stages", nargs="+", choices=STAGES, default=STAGES, help="default: all, in order")
     parser.add_argument("--length", type=float, default=1.0, help="multiplies the number of steps")
     parser.add_argument("--bfloat16", action="store_true", help="twice as fast on processors that have it")
-    return execute(_job, parser.parse_args(argv))
+    args = parser.parse_args(argv)
+    logging.basicConfig(format="%(asctime)s %(message)s", level=logging.INFO)
+    from resectionprep.training.recipe import Recipe
+
+    recipe = Recipe(args.data, args.work, args.out, args.start, args.length, args.bfloat16)
+    for stage in args.stages:
+        getattr(recipe, stage.replace("-", "_"))()
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

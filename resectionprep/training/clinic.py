@@ -14,11 +14,11 @@ from resectionprep.imaging.conform import conform
 from resectionprep.imaging.inspection import T1W
 from resectionprep.imaging.intensity import normalise, standardise
 from resectionprep.imaging.preparation import with_dark_fluid
-from resectionprep.imaging.registration import rigid
 from resectionprep.imaging.template import FINE, shipped_template
 from resectionprep.imaging.volume import Volume
 from resectionprep.networks.folder import Network
 from resectionprep.parcellation.builtin import parcellate
+from resectionprep.registration.scans import rigid
 from resectionprep.training.outlines import TRAINING_OUTLINES, outlined
 
 log = logging.getLogger(__name__)

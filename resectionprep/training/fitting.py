@@ -15,9 +15,9 @@ import numpy as np
 from keras import ops
 
 from resectionprep.errors import BadDataError, UsageError
-from resectionprep.files import atomic
 from resectionprep.networks.folder import Architecture, Network, normalisations, save_network
 from resectionprep.networks.inference import precision
+from resectionprep.system.files import atomic
 
 log = logging.getLogger(__name__)
 

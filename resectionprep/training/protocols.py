@@ -2,39 +2,18 @@
 
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from resectionprep.parcellation.encoding import STRUCTURES, TISSUE_OF_STRUCTURE, TISSUES
 from resectionprep.parcellation.regions import REGIONS, indices
 
 ANY_TISSUE = 2 ** len(TISSUES) - 1
 _CORTEX = tuple(index for index in indices("cortex") if index < 2000)
-
-# Desikan-Killiany regions that DKT drops or redraws, and the DKT regions they may fall in.
-_DK_TO_DKT = {
-    1: (30, 15, 8), 32: (28, 27, 14), 33: (30, 15, 9, 6), 27: (27, 28, 20, 19, 12), 14: (14, 28, 26, 12),
-    28: (28, 2, 26), 35: (35, 12, 30), 12: (12, 19, 35), 19: (19, 12, 20), 25: (25, 5), 29: (29, 25, 5, 11, 22),
-    7: (7, 9, 11), 6: (6, 7),
-}  # fmt: skip
-
-# MUSE's cortical regions, by their right-hand number (left is one more), and the DKT regions they overlap.
-_MUSE_CORTEX = {
-    100: (2, 26, 28), 102: (35, 12), 104: (12, 27), 106: (8, 31), 108: (21,), 112: (22, 24, 18), 114: (5,),
-    116: (6,), 118: (18, 20, 12), 120: (28, 27, 14, 12), 122: (7,), 124: (14, 12), 128: (11,), 132: (9,),
-    134: (13,), 136: (19, 12), 138: (2, 23, 28, 17), 140: (14, 28), 142: (3, 27), 144: (8, 11), 146: (12,),
-    148: (17, 22), 150: (17, 24), 152: (28,), 154: (15,), 156: (11,), 160: (7, 11, 13), 162: (18,),
-    164: (19, 20, 12), 166: (10, 23, 25), 168: (25,), 170: (16, 6), 172: (35,), 174: (31, 22), 176: (22,),
-    178: (12,), 180: (30,), 182: (24,), 184: (30, 31), 186: (14, 26), 190: (28,), 192: (28, 17), 194: (31,),
-    196: (29, 11, 8), 198: (29,), 200: (30,), 202: (30, 15, 9, 6), 204: (20,), 206: (34,),
-}  # fmt: skip
-# (right, left) in MUSE, and FreeSurfer's left label.
-_MUSE_PAIRS = {
-    (23, 30): 26, (31, 32): 18, (36, 37): 11, (38, 39): 8, (40, 41): 7, (47, 48): 17, (49, 50): 5, (51, 52): 4,
-    (55, 56): 13, (57, 58): 12, (59, 60): 10, (61, 62): 28, (81, 82): 2, (83, 84): 2, (85, 86): 2, (87, 88): 2,
-    (89, 90): 2, (91, 92): 2,
-}  # fmt: skip
-_MUSE_MIDLINE = {0: (0,), 4: (14,), 11: (15,), 35: (16,), 46: (0, 24), 71: (8,), 72: (8,), 73: (8,), 95: (2,)}
+# For each label of MUSE, and each Desikan-Killiany region that DKT redraws: the left-hand structures that it may be.
+_OVERLAPS = pd.read_csv(Path(__file__).with_suffix(".tsv"), sep="\t", index_col="protocol")
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,14 +31,14 @@ def _meanings(name: str) -> dict[int, tuple[tuple[int, ...], int]]:
     known: dict[int, tuple[tuple[int, ...], int]] = {}
 
     def pair(left: int, right: int, structures: tuple[int, ...]) -> None:
-        known.update({left: (structures, -1), right: (structures, 1)})
+        known.update({left: (structures, -1), right: (structures, int(left != right))})
+
+    def add_overlaps() -> None:
+        for left, right, may_be in _OVERLAPS.loc[name].to_numpy():
+            pair(left, right, tuple(map(int, may_be.split())))
 
     if name == "muse":
-        known.update({label: (structures, 0) for label, structures in _MUSE_MIDLINE.items()})
-        for (right, left), structure in _MUSE_PAIRS.items():
-            pair(left, right, (4, 31) if structure == 4 else (structure,))
-        for right, regions in _MUSE_CORTEX.items():
-            pair(right + 1, right, tuple(1000 + region for region in regions))
+        add_overlaps()
         return known
 
     for region in REGIONS:
@@ -71,8 +50,7 @@ def _meanings(name: str) -> dict[int, tuple[tuple[int, ...], int]]:
     known.update({label: ((2,), 0) for label in (77, *range(251, 256))})
     pair(3, 42, _CORTEX)
     if name == "dk":
-        for number, regions in _DK_TO_DKT.items():
-            pair(1000 + number, 2000 + number, tuple(1000 + region for region in regions))
+        add_overlaps()
     if name == "head":  # These maps call all fluid around the brain CSF, and have no choroid plexus.
         known[24] = ((0, 24), 0)
         pair(4, 43, (4, 31))

@@ -1,1 +1,1 @@
-"""The web app: cases on disk, a queue of `resectionprep-scan` jobs, and the pages that show them."""
+"""The web app: cases on disk, a queue of jobs, and the pages that show them."""

@@ -16,8 +16,7 @@ from resectionprep.errors import UserError, as_user_error
 from resectionprep.imaging.series import series_of
 from resectionprep.parcellation.regions import REGIONS
 from resectionprep.reports.content import DISCLAIMER, number
-from resectionprep.summary import headline
-from resectionprep.web import corrections, guard, progress, results, reviews, uploads
+from resectionprep.web import corrections, guard, results, reviews, uploads
 from resectionprep.web.cases import CANCELLED, DAMAGED, DONE, FAILED, UPLOADING, Case, remove
 from resectionprep.web.jobs import Jobs
 from resectionprep.web.reviews import RATINGS, Review
@@ -77,7 +76,7 @@ def _row(case: Case) -> dict:
         return {"case": case, "status": DAMAGED}
     if not case.results:
         return {"case": case, "status": case.status}
-    line = headline(results.summary(case))
+    line = results.result(case).headline
     return {"case": case, "status": case.status, "headline": line, "rating": Review.of(case).rating}
 
 
@@ -157,7 +156,7 @@ def case_page(case_id: str) -> str:
 def state(case_id: str) -> dict:
     with _case(case_id) as case:
         ahead = sum(other.queued < case.queued for other in _jobs().waiting())
-        stages = progress.stages(case) if case.busy else []
+        stages = case.activities() if case.busy else []
         return {
             "status": case.status,
             "busy": case.busy,

@@ -16,9 +16,9 @@ from typing import get_origin, get_type_hints
 
 from filelock import Timeout
 
-from resectionprep import derivatives
+from resectionprep.bids import derivatives
 from resectionprep.errors import UsageError
-from resectionprep.files import locked, write_json
+from resectionprep.system.files import locked, write_json
 
 FORMAT_VERSION = 1
 UPLOADING, QUEUED, RUNNING, DONE, FAILED, CANCELLED = "uploading", "queued", "running", "done", "failed", "cancelled"
@@ -105,6 +105,20 @@ class Case:
     @property
     def ratings(self) -> Path:
         return self.folder / "ratings.json"
+
+    @property
+    def job_file(self) -> Path:
+        return self.folder / "job.json"
+
+    def job_state(self) -> dict:
+        """What its job last reported: the activities that are `done` and `to_come`, or an `error`."""
+        return json.loads(self.job_file.read_bytes()) if self.job_file.exists() else {}
+
+    def activities(self) -> list[tuple[str, str]]:
+        """Each activity of its job, with "done", "now" or "later"."""
+        state, first = self.job_state(), "now" if self.status == RUNNING else "later"
+        coming = [(title, "later" if n else first) for n, title in enumerate(state.get("to_come", ["Starting"]))]
+        return [(title, "done") for title in state.get("done", ())] + coming
 
     def said(self) -> str:
         """The log of its last job."""

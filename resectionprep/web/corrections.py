@@ -6,12 +6,12 @@ from pathlib import Path
 import nibabel as nib
 import numpy as np
 
-from resectionprep import derivatives
+from resectionprep.bids import derivatives
 from resectionprep.cavity.supplied import read_mask
 from resectionprep.errors import BadDataError
-from resectionprep.files import atomic, copy, write_json
 from resectionprep.imaging.conform import Source
 from resectionprep.imaging.volume import Box, Volume
+from resectionprep.system.files import atomic, copy, write_json
 from resectionprep.web.cases import Case, Store, remove
 from resectionprep.web.reviews import changing_mask
 

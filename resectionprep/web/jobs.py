@@ -2,7 +2,7 @@
 
 import json
 import logging
-import re
+import shutil
 import subprocess
 import sys
 import time
@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from threading import Condition, Thread
 
+from resectionprep.bids import derivatives
 from resectionprep.cavity.networks import open_model
 from resectionprep.errors import UsageError, as_user_error
 from resectionprep.parcellation import antspynet
@@ -20,12 +21,11 @@ from resectionprep.web.cases import ABANDONED_S, CANCELLED, DONE, FAILED, QUEUED
 log = logging.getLogger(__name__)
 
 _SWEEP_S = 300  # How often an idle app looks for abandoned uploads.
-_WORK_FOLDERS_KEPT = 3  # One makes a correction quick, and takes about a gigabyte.
 
 
 def _failure(case: Case, code: int) -> str:
-    if errors := re.findall(r"^\S+ ERROR +(.*)", case.said(), re.MULTILINE):
-        return case.in_users_words(errors[-1])
+    if error := case.job_state().get("error"):
+        return case.in_users_words(error)
     if code < 0:
         return "The job was ended from outside, which mostly means that the computer ran out of memory."
     return "The job met an unexpected error. Its log has the details."
@@ -40,7 +40,7 @@ class Jobs:
         if antspynet_dir:
             antspynet.require(antspynet_dir)
         self.store, self.antspynet_dir = store, antspynet_dir
-        self._shared = {"nprocs": nprocs, "cavity-model": cavity_model}
+        self._shared = {"nprocs": nprocs, "cavity_model": cavity_model}
         self._changed = Condition(store.lock)
         self._running: dict[str, subprocess.Popen] = {}
 
@@ -53,6 +53,7 @@ class Jobs:
     def submit(self, case: Case) -> None:
         with self._changed:
             case.log.write_text("")
+            case.job_file.unlink(missing_ok=True)
             case.update(status=QUEUED, queued=time.time(), error="")
             self._changed.notify()
 
@@ -64,27 +65,29 @@ class Jobs:
             if case.busy:
                 case.update(status=CANCELLED)
 
-    def arguments(self, case: Case) -> list[str]:
+    def arguments(self, case: Case) -> dict:
+        """The keywords for `process_scan`."""
         given = {role: case.input(role) for role in case.inputs}
-        values = self._shared | {
+        return self._shared | {
+            "postop": given["postop"],
             "preop": given.get("preop"),
             "mask": case.draft if case.draft.exists() else given.get("mask"),
-            "freesurfer-labels": given.get("labels"),
-            "antspynet-dir": self.antspynet_dir if case.options["parcellation"] == "antspynet" else None,
+            "freesurfer_labels": given.get("labels"),
+            "antspynet_dir": self.antspynet_dir if case.options["parcellation"] == "antspynet" else None,
             "registration": case.options["registration"],
-            "participant-label": case.label,
-            "out-dir": case.folder / "unfinished",
-            "work-dir": case.folder / "work",
+            "one_cavity": case.options["one_cavity"],
+            "participant_label": case.label,
+            "out_dir": case.folder / "unfinished",
+            "work_dir": case.folder / "work",
+            "viewer": True,
         }
-        flags = ["--viewer", "--verbose", *["--one-cavity"] * case.options["one_cavity"]]
-        return [str(given["postop"]), *flags, *(f"--{name}={value}" for name, value in values.items() if value)]
 
     def _launch(self, case: Case) -> subprocess.Popen:
         if case.options["parcellation"] == "antspynet" and not self.antspynet_dir:
             raise UsageError("This case uses ANTsPyNet's regions: start the app with --antspynet-dir.")
-        recent = sorted(self.store.cases(), key=lambda other: -other.queued)
-        kept = [work for other in recent if other.id != case.id and (work := other.folder / "work").exists()]
-        remove(case.folder / "unfinished", *kept[_WORK_FOLDERS_KEPT - 1 :])
+        remove(case.folder / "unfinished")
+        if case.results and (stages := case.results / derivatives.STAGES).exists():
+            shutil.copytree(stages, case.folder / "unfinished" / derivatives.STAGES)
         case.update(status=RUNNING)
         with case.log.open("wb") as said:
             process = subprocess.Popen(
@@ -95,10 +98,11 @@ class Jobs:
                 text=True,
                 start_new_session=True,
             )
-        print(json.dumps(self.arguments(case)), file=process.stdin, flush=True)
+        print(json.dumps(self.arguments(case) | {"state": case.job_file}, default=str), file=process.stdin, flush=True)
         return process
 
     def _finish(self, case: Case, code: int) -> None:
+        remove(case.folder / "work")  # It holds whole heads. A killed job could not have removed a temporary folder.
         if code:
             case.update(status=FAILED, error=_failure(case, code))
             return

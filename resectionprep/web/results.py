@@ -4,22 +4,22 @@ import io
 import zipfile
 from pathlib import Path
 
-from resectionprep import derivatives
-from resectionprep.files import without_folders
+from resectionprep.bids import derivatives
+from resectionprep.qc import SessionResult
 from resectionprep.remnants.table import read_table
 from resectionprep.reports.content import section_content
-from resectionprep.summary import headline
+from resectionprep.system.files import read_sidecar, sidecar_of, without_folders
 from resectionprep.web.cases import DAMAGED, DONE, Case
 from resectionprep.web.corrections import about, viewer_folder
 from resectionprep.web.reviews import Review
 
 
-def summary(case: Case) -> dict:
-    return derivatives.facts(case.output("cavity"))
+def result(case: Case) -> SessionResult:
+    return SessionResult.from_sidecar(read_sidecar(case.output("cavity")))
 
 
 def content(case: Case) -> dict:
-    return section_content("postop", summary(case), [], *(read_table(case.output(n)) for n in ("volumes", "extent")))
+    return section_content("postop", result(case), [], *(read_table(case.output(n)) for n in ("volumes", "extent")))
 
 
 def damage(case: Case) -> str | None:
@@ -28,11 +28,11 @@ def damage(case: Case) -> str | None:
         return case.error
     try:
         if case.status == DONE or case.results:
-            needed = [derivatives.sidecar(case.output("cavity")), case.output("volumes"), case.output("extent")]
+            needed = [sidecar_of(case.output("cavity")), case.output("volumes"), case.output("extent")]
             for path in (*needed, viewer_folder(case) / "box.json"):
                 if not path.exists():
                     return f"{path.relative_to(case.folder)} is missing."
-            headline(summary(case)), about(case), Review.of(case)
+            result(case), about(case), Review.of(case)
     except (OSError, ValueError, LookupError, TypeError, AttributeError):
         return "One of the JSON files among its results cannot be read."
     return None
@@ -40,7 +40,7 @@ def damage(case: Case) -> str | None:
 
 def names_files(case: Case) -> bool:
     """Whether the case's first results are from a release that wrote the names of the uploads into them."""
-    sidecar = derivatives.sidecar(case.output("cavity", case.original))
+    sidecar = sidecar_of(case.output("cavity", case.original))
     return sidecar.exists() and b'"file:' in sidecar.read_bytes()
 
 
@@ -77,7 +77,7 @@ def archive(case: Case) -> io.BytesIO:
         for path in sorted(
             [*case.original.rglob("*"), *case.corrected.rglob("*"), case.review, case.ratings, case.draft]
         ):
-            if path.is_file() and path.suffix != ".lock":
+            if path.is_file() and path.suffix not in (".lock", ".zip"):
                 packed.write(path, path.relative_to(case.folder))
     buffer.seek(0)
     return buffer

@@ -11,9 +11,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from resectionprep import derivatives
 from resectionprep.cavity.supplied import checksum, read_mask
-from resectionprep.files import digest, write_json
+from resectionprep.system.files import digest, read_sidecar, write_json
 from resectionprep.web.cases import Case
 
 RATINGS = {"good": "Good", "minor errors": "Minor errors", "unusable": "Unusable"}
@@ -31,7 +30,7 @@ def _read(path: Path) -> dict:
 
 
 def _measured_mask(case: Case, results: Path | None = None) -> str | None:
-    return derivatives.facts(case.output("cavity", results)).get("VoxelChecksum")
+    return read_sidecar(case.output("cavity", results)).get("VoxelChecksum")
 
 
 def shown_mask(case: Case) -> str | None:

@@ -8,9 +8,9 @@ from typing import IO
 
 from resectionprep.cavity.supplied import read_mask
 from resectionprep.errors import BadDataError, UsageError
-from resectionprep.files import copy, digest
 from resectionprep.imaging import dicom
 from resectionprep.imaging.conform import Source, conform
+from resectionprep.system.files import copy, digest
 from resectionprep.web.cases import Case, remove
 
 MAX_BYTES, MAX_FILES = dicom.MAX_UNPACKED_BYTES, dicom.MAX_FILES

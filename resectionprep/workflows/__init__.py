@@ -1,1 +1,1 @@
-"""Nipype graphs: wiring only."""
+"""Builders of Nipype workflows: wiring only. Scans arrive through each workflow's `inputnode`."""

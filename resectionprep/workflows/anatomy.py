@@ -1,28 +1,20 @@
 """Labelling the anatomy as it was before surgery."""
 
-from pathlib import Path
-
-from resectionprep.interfaces.field_of_view import DropUnseen, FindFieldOfView
-from resectionprep.interfaces.parcellation import (
-    ANTsPyNetLabels,
-    DropCavity,
-    FreeSurferLabels,
-    Parcellate,
-    WarpToTemplate,
-)
-from resectionprep.interfaces.spaces import RefineToTemplate
+from resectionprep.bids.plan import Plan
+from resectionprep.bids.settings import Settings
+from resectionprep.interfaces.parcellation import ANTsPyNetLabels, ClearGuesses, FreeSurferLabels, LabelRegions
+from resectionprep.interfaces.registration import RefineToTemplate, WarpToTemplate
+from resectionprep.interfaces.scans import FindFieldOfView
 from resectionprep.parcellation import antspynet
-from resectionprep.plan import Plan
-from resectionprep.settings import Settings
-from resectionprep.workflows.base import Workflow, outputs
+from resectionprep.workflows.base import Node, Workflow, junction, same
 
+SCAN = ("t1w", "image", "to_template")
+ANATOMY = (*SCAN, "labels", "brain", "grey", "view", "template_warp", "template_metrics")
 _METHODS = {
-    "builtin": "Desikan-Killiany-Tourville (DKT) regions [@dkt] were labelled by resectionprep's own 3D U-Net.",
-    "antspynet": "Desikan-Killiany-Tourville (DKT) regions [@dkt] were labelled with ANTsPyNet [@antsx].",
-    "freesurfer": "Desikan-Killiany-Tourville (DKT) regions [@dkt] were taken from FreeSurfer or FastSurfer.",
+    "builtin": "labelled by resectionprep's own 3D U-Net",
+    "antspynet": "labelled with ANTsPyNet [@antsx]",
+    "freesurfer": "taken from FreeSurfer or FastSurfer",
 }
-WARP_METHODS = "The scan was registered to MNI152NLin2009cAsym by SyN [@ants] between their tissue maps."
-_REFINED = "That registration was refined on the intensities of TemplateFlow's template."
 
 
 def engine(plan: Plan, settings: Settings) -> str:
@@ -30,39 +22,49 @@ def engine(plan: Plan, settings: Settings) -> str:
     return "builtin" if settings.parcellation == "freesurfer" and not plan.preop else settings.parcellation
 
 
-def init_anatomy_wf(source: Path, plan: Plan, settings: Settings) -> Workflow:
-    """Parcellate an intact or restored scan onto the grid of `source`.
+def init_anatomy_wf(plan: Plan, settings: Settings) -> Workflow:
+    """Parcellate the pre-op scan, or the estimate of it, and register it to the template if anything needs that.
 
-    Inputs: `image`, `to_template`, and the `cavity` that was restored or, before surgery, an earlier one.
-    Outputs: `labels`, `brain` and `grey`, and the field of `view`; if anything needs it, the non-linear `warp` to the
-    template; and for template-space outputs the same as `xfm` and `inverse_xfm`, with its `template_fit`.
+    Inputs
+    ------
+    t1w, image, to_template
+        The scan's own file, the standardised scan, and its affine to the template.
+    cavity
+        On a pre-op scan, an earlier operation's cavity. On an estimate, the cavity that was filled.
+
+    Outputs
+    -------
+    t1w, image, to_template
+        As they came in.
+    labels, brain, grey, view
+        The regions, the brain mask, the probability of grey matter, and the field of view.
+    template_warp, template_metrics
+        The non-linear registration to the template, and how well it fits.
     """
-    chosen = engine(plan, settings)
-    workflow = Workflow("anatomy_wf", ("image", "to_template", "cavity"), _METHODS[chosen])
-    scan, cavity = {"source": source, **workflow.given("image")}, workflow.given("cavity")
-    labelled = ours = workflow.add(Parcellate(), "parcellate", **scan, **workflow.given("to_template"))
+    workflow, chosen = Workflow("anatomy_wf"), engine(plan, settings)
+    workflow.__desc__ = f"\nDesikan-Killiany-Tourville (DKT) regions [@dkt] were {_METHODS[chosen]}.\n"
+    inputnode, outputnode = junction("inputnode", *SCAN, "cavity"), junction("outputnode", *ANATOMY)
+    labelled = ours = Node(LabelRegions(), "parcellate")
     if chosen == "freesurfer":
-        labelled = workflow.add(FreeSurferLabels(), "freesurfer", given=plan.freesurfer_labels, **scan)
+        labelled = Node(FreeSurferLabels(aparc=plan.freesurfer_labels), "freesurfer")
     elif settings.antspynet_dir:
-        files = [settings.antspynet_dir / name for name in antspynet.FILES]
-        labelled = workflow.add(ANTsPyNetLabels(), "antspynet", files=files, **scan)
+        labelled = Node(ANTsPyNetLabels(weights=[settings.antspynet_dir / n for n in antspynet.FILES]), "antspynet")
+    view, clear = Node(FindFieldOfView(), "view"), Node(ClearGuesses(), "clear_guesses")
+    workflow.connect([(inputnode, node, same(*SCAN)) for node in dict.fromkeys((ours, labelled, outputnode))])
+    workflow.connect([(inputnode, view, same("image", "to_template", "cavity")), (labelled, clear, same("labels"))])
+    workflow.connect([(view, node, same("view")) for node in (clear, outputnode)])
+    workflow.connect([(ours, clear, same("brain", "grey")), (clear, outputnode, same("labels", "brain", "grey"))])
     if plan.preop:
-        labelled = workflow.add(DropCavity(), "drop_cavity", labels=(labelled, "labels"), **cavity)
-    view = workflow.add(FindFieldOfView(), "view", **workflow.given("image", "to_template"), **cavity), "view"
-    seen = workflow.add(
-        DropUnseen(), "drop_unseen", view=view, labels=(labelled, "labels"), **outputs(ours, "brain", "grey")
-    )
-    ports = outputs(seen, "labels", "brain", "grey") | {"view": view}
-    if plan.needs_template_warp:
-        placed = {"labels": (ours, "labels"), **workflow.given("to_template")}
-        ports["warp"] = workflow.add(WarpToTemplate(), "to_template", **placed, **cavity), "warp"
-        workflow.paragraphs.append(WARP_METHODS)
+        workflow.connect(inputnode, "cavity", clear, "earlier")
+    if not plan.needs_template_warp:
+        return workflow
+    warp = Node(WarpToTemplate(), "to_template")
+    workflow.__desc__ += "The scan was registered to MNI152NLin2009cAsym by SyN [@ants] between their tissue maps.\n"
+    workflow.connect([(inputnode, warp, same("to_template", "cavity")), (ours, warp, same("labels"))])
     if plan.template:
-        refined = workflow.add(
-            RefineToTemplate(), "refine", warp=ports["warp"], brain=(ours, "brain"), template=plan.template,
-            **workflow.given("image"), **cavity,
-        )  # fmt: skip
-        ports |= {"warp": (refined, "warp"), "template_fit": (refined, "measures")}
-        ports |= {"xfm": (refined, "to_template"), "inverse_xfm": (refined, "from_template")}
-        workflow.paragraphs.append(_REFINED)
-    return workflow.returns(**ports)
+        rough, warp = warp, Node(RefineToTemplate(template=plan.template), "refine")
+        workflow.__desc__ += "That registration was refined on the intensities of TemplateFlow's template.\n"
+        workflow.connect([(inputnode, warp, same("image", "cavity")), (ours, warp, same("brain"))])
+        workflow.connect(rough, "warp", warp, "warp")
+    workflow.connect([(warp, outputnode, [("warp", "template_warp"), ("metrics", "template_metrics")])])
+    return workflow

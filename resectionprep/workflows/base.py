@@ -1,60 +1,55 @@
 """What the builders share."""
 
+from pathlib import Path
 from typing import Any
 
-from nipype import IdentityInterface, Merge, Node
-from nipype import Workflow as NipypeWorkflow
+import nipype
+from nipype import IdentityInterface, Merge
+from niworkflows.engine.workflows import LiterateWorkflow as Workflow
 
-from resectionprep.interfaces.base import CONTENTS
-from resectionprep.records import fingerprint
+from resectionprep import __version__
 
-# A node or workflow, and the name of one of its outputs.
-Port = tuple[Any, str]
-
-
-class Workflow(NipypeWorkflow):
-    """A workflow with named inputs and outputs, whose steps are added and wired in one call."""
-
-    def __init__(self, name: str, inputs: tuple[str, ...] = (), methods: str = ""):
-        super().__init__(name.replace("+", "_"))
-        self.paragraphs = [methods]
-        self.returned: tuple[str, ...] = ()
-        self.inputnode = Node(IdentityInterface(list(inputs) or ["unused"]), "inputnode")
-
-    def given(self, *names: str) -> dict[str, Port]:
-        """These inputs of the workflow, as keywords for `add`."""
-        return {name: (self.inputnode, name) for name in names}
-
-    def add(self, step: Any, name: str | None = None, /, **inputs: Any) -> Any:
-        """Add an interface as the node `name`, or a workflow. A tuple among `inputs` is a `Port`; None is left out."""
-        nested = isinstance(step, Workflow)
-        node = step if nested else Node(step, name, run_without_submitting=not getattr(step, "heavy", False), mem_gb=2)
-        self.add_nodes([node])
-        self.paragraphs += step.paragraphs if nested else []
-        constants = {field: value for field, value in inputs.items() if not isinstance(value, tuple | None)}
-        for field, value in constants.items():
-            setattr(step.inputnode.inputs if nested else node.inputs, field, value)
-        if not nested and CONTENTS in node.inputs.get():  # Nipype itself knows a file by its size and date alone.
-            setattr(node.inputs, CONTENTS, fingerprint(constants))
-        for field, (source, output) in ((f, value) for f, value in inputs.items() if isinstance(value, tuple)):
-            output = f"outputnode.{output}" if isinstance(source, Workflow) else output
-            self.connect(source, output, node, f"inputnode.{field}" if nested else field)
-        return node
-
-    def gather(self, name: str, ports: list[Port]) -> Port:
-        """The values of `ports` as one list."""
-        return self.add(Merge(len(ports)), name, **{f"in{n}": port for n, port in enumerate(ports, 1)}), "out"
-
-    def returns(self, **ports: Port) -> "Workflow":
-        self.add(IdentityInterface(list(ports)), "outputnode", **ports)
-        self.returned = tuple(ports)
-        return self
-
-    def methods(self) -> list[str]:
-        """The methods text of the steps that were added, in order and each paragraph once."""
-        return list(dict.fromkeys(" ".join(text.split()) for text in self.paragraphs if text))
+LAST_NODE = "collect"  # The runner publishes the outputs of the node with this name.
+METHODS = f"Scans were processed with resectionprep {__version__}, which is built on Nipype [@nipype].\n"
 
 
-def outputs(node: Any, *names: str) -> dict[str, Port]:
-    """These outputs of a node or workflow, as keywords for `add` or `returns`."""
-    return {name: (node, name) for name in names}
+class Node(nipype.Node):
+    """A node that asks for a cluster job only if its stage is heavy."""
+
+    def __init__(self, interface: Any, name: str):
+        super().__init__(interface, name, run_without_submitting=not getattr(interface, "heavy", False), mem_gb=2)
+
+    def is_cached(self, rm_outdated: bool = False) -> tuple[bool, bool]:
+        """Whether there is a result, and whether it is current. Nipype's own fails if a folder's name has brackets."""
+        folder = Path(self.output_dir())
+        if not (folder / f"result_{self.name}.pklz").exists():
+            return False, False
+        return True, (folder / f"_0x{self._get_hashval()[1]}.json").exists()
+
+    def stand_in(self, outputs: dict[str, Any]) -> None:
+        """Pass on these outputs of an earlier run, and compute nothing."""
+        self._interface = IdentityInterface(list(self.outputs.get()), mandatory_inputs=False, **outputs)
+        self.input_source.clear()
+        self.run_without_submitting = True
+
+
+def junction(name: str, *fields: str) -> Node:
+    """A node that only passes its `fields` on, as `inputnode` and `outputnode` do."""
+    return Node(IdentityInterface(list(fields), mandatory_inputs=False), name)
+
+
+def same(*fields: str, source: str = "", target: str = "") -> list[tuple[str, str]]:
+    """Connections between fields of the same name. `source` or `target` names the node within a nested workflow."""
+    return [(f"{source}.{field}".lstrip("."), f"{target}.{field}".lstrip(".")) for field in fields]
+
+
+def merge(workflow: Workflow, name: str, sources: list[tuple[Any, str]]) -> Node:
+    """Add a node whose field `out` lists the values of these (node, field) pairs."""
+    node = Node(Merge(len(sources)), name)
+    workflow.connect([(source, node, [(field, f"in{n}")]) for n, (source, field) in enumerate(sources, 1)])
+    return node
+
+
+def methods_text(workflow: Workflow) -> list[str]:
+    """The paragraphs that describe a workflow's steps, in order and each once."""
+    return list(dict.fromkeys(" ".join(text.split()) for text in workflow.visit_desc().split("\n\n") if text.strip()))

@@ -2,11 +2,13 @@
 
 from pathlib import Path
 
+from resectionprep.bids.settings import Settings
 from resectionprep.cavity.encoding import VIEWS
 from resectionprep.cavity.networks import expects_dark_fluid, open_model
-from resectionprep.interfaces.cavity import Components, ExportSlices, Find, Outline, ToTemplate, Vote
-from resectionprep.workflows.base import Workflow, outputs
+from resectionprep.interfaces import Components, ExportSlices, FindCandidates, OutlineView, ToNetworkGrid, Vote
+from resectionprep.workflows.base import Node, Workflow, junction, same
 
+PAIR = ("postop", "to_template", "preop", "to_preop")
 _METHODS = """
 Resection cavities were found by a 3D U-Net [@unet] at 2 mm and outlined at 1 mm by axial, coronal and sagittal
 U-Nets with a two-of-three vote [@arnold]; the networks also saw the pre-operative scan where there was
@@ -18,28 +20,45 @@ two-of-three vote [@arnold]. Connected components under 0.15 ml were discarded.
 """
 
 
-def init_cavity_wf(source: Path, model: Path, paired: bool, largest_only: bool = False) -> Workflow:
-    """Find, outline in three views, vote, and keep the credible components. The paper's networks have no finder.
+def init_cavity_wf(
+    model: Path = Settings.cavity_model, largest_only: bool = False, name: str = "cavity_wf"
+) -> Workflow:
+    """Find candidates, outline them in three views, vote, and filter the connected components.
 
-    Inputs: `image` and `to_template` from `init_scan_wf`; if `paired`, the `preop` image and the rigid `to_preop`.
-    Outputs: `mask`, `probability` and the `views`' votes on the grid of `source`, and `measures`.
+    Parameters
+    ----------
+    model
+        A model folder. One with the paper's networks has no finder, and outlines every slice.
+    largest_only
+        Keep only the largest cavity.
+
+    Inputs
+    ------
+    t1w, postop, to_template
+        The scan's own file, and its ``image`` and ``to_template`` from `init_scan_wf`.
+    preop, to_preop
+        Optional: the standardised pre-op scan, and the transform from `Rigid`.
+
+    Outputs
+    -------
+    mask, probability, views, metrics
+        Those of `Components`.
     """
-    networks = open_model(model)
-    scans = ("image", "to_template", "preop", "to_preop") if paired else ("image", "to_template")
-    workflow = Workflow("cavity_wf", scans, _METHODS if "finder" in networks else _PAPERS_METHODS)
-    placed = workflow.add(ToTemplate(), "to_template", dark_fluid=expects_dark_fluid(model), **workflow.given(*scans))
-    images, finds = outputs(placed, "image", "preop") if paired else outputs(placed, "image"), {}
+    workflow, networks, results = Workflow(name), open_model(model), ("mask", "probability", "views", "metrics")
+    workflow.__desc__ = _METHODS if "finder" in networks else _PAPERS_METHODS
+    inputnode, outputnode = junction("inputnode", "t1w", *PAIR), junction("outputnode", *results)
+    placed = Node(ToNetworkGrid(dark_fluid=expects_dark_fluid(model)), "to_network_grid")
+    slices, vote = Node(ExportSlices(), "export_slices"), Node(Vote(), "vote")
+    components = Node(Components(largest_only=largest_only), "components")
+    workflow.connect([(inputnode, placed, same(*PAIR)), (placed, slices, same("postop", "preop"))])
     if "finder" in networks:
-        find = workflow.add(Find(), "find", weights=networks["finder"].weights, **images)
-        finds = outputs(find, "found", "alone" if paired else "defect")
-    slices = workflow.add(ExportSlices(), "export_slices", found=finds.get("found"), **images)
-    views = {}
+        find = Node(FindCandidates(weights=networks["finder"].weights), "find")
+        workflow.connect([(placed, find, same("postop", "preop")), (find, slices, same("found"))])
+        workflow.connect([(find, components, same("found", "alone", "defect"))])
     for view in VIEWS:
-        node = workflow.add(Outline(), f"unet_{view}", slices=(slices, view), view=view, weights=networks[view].weights)
-        views[view] = (node, "probability")
-    vote = workflow.add(Vote(), "vote", **views)
-    components = workflow.add(
-        Components(), "components", voted=(vote, "probability"), source=source, largest_only=largest_only,
-        **workflow.given("to_template"), **finds, **views,
-    )  # fmt: skip
-    return workflow.returns(**outputs(components, "mask", "probability", "views", "measures"))
+        unet = Node(OutlineView(view=view, weights=networks[view].weights), f"unet_{view}")
+        workflow.connect(slices, view, unet, "slices")
+        workflow.connect([(unet, node, [("probability", view)]) for node in (vote, components)])
+    workflow.connect([(inputnode, components, same("t1w", "to_template")), (vote, components, same("voted"))])
+    workflow.connect([(components, outputnode, same(*results))])
+    return workflow

@@ -1,44 +1,62 @@
-"""Saving, kept apart from computing."""
+"""Saving, kept apart from computing. What is saved, and from which node, is declared in `data/outputs.json`."""
 
-from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
-from resectionprep.dataset import Scan
-from resectionprep.derivatives import ENTITIES, OUTPUTS
-from resectionprep.interfaces.outputs import Export, Sink
-from resectionprep.workflows.base import Port, Workflow
+from niworkflows.interfaces.utility import DictMerge
+
+from resectionprep.bids import derivatives
+from resectionprep.bids.plan import Plan, Postop
+from resectionprep.bids.settings import Settings
+from resectionprep.data import MNI
+from resectionprep.interfaces.outputs import Export
+from resectionprep.workflows.anatomy import engine
+from resectionprep.workflows.base import Node, Workflow, merge
 
 
-@dataclass
-class Saver:
-    """Adds sinks for one session's results to a workflow. `files` collects them for publishing."""
+def _export(output: str, plan: Plan, postop: Postop | None, settings: Settings, seg: str = "") -> Node:
+    """The node that saves an output of a `postop` session or, with None, of the pre-op scan."""
+    scan, *others = filter(None, (postop.scan if postop else None, plan.preop))
+    declared, like = derivatives.OUTPUTS[output], scan.path
+    metadata = {"Description": declared["about"], "Sources": [source.uri for source in (scan, *others)]}
+    if declared["suffix"] == "mask":
+        metadata["Type"] = "Brain" if output == "brain" else "Lesion"
+    if declared.get("space") == "preop" and plan.preop:
+        like, metadata["SpatialReference"] = plan.preop.path, plan.preop.uri
+    elif declared.get("space") == "reference" and postop and postop.reference:
+        like, metadata["SpatialReference"] = postop.reference, postop.reference.name
+    elif declared.get("space") == MNI and plan.template:
+        like = plan.template
+    if output == "removed":
+        metadata["Origin"] = "user" if postop and postop.removed else "registration"
+    elif output in ("dseg", "volumes") and not seg:
+        metadata["Parcellation"] = engine(plan, settings)
+    for atlas in (atlas for atlas in plan.atlases if atlas.name == seg):
+        metadata["Atlas"] = atlas.files[0].name
+    place = derivatives.path_of(Path(), plan.label, scan.session, output, **({"seg": seg} if seg else {}))
+    return Node(Export(output=output, place=place.as_posix(), like=like, metadata=metadata), f"export_{output}{seg}")
 
-    workflow: Workflow
-    subject: str
-    scan: Scan
-    preop: Scan | None = None
-    summary: Port | None = None
-    files: list[Port] = field(default_factory=list)
 
-    def save(self, output: str, result: Port, seg: str | None = None, like: Path | None = None, **facts: str) -> None:
-        """An image is stored `like` a given one, or else like the scan of its space."""
-        named = OUTPUTS[output] | ({"seg": seg} if seg else {})
-        metadata = {"Description": named["about"], "Sources": [scan.uri for scan in (self.scan, self.preop) if scan]}
-        if named["suffix"] == "mask":
-            metadata["Type"] = "Brain" if output == "brain" else "Lesion"
-        if named.get("space") == "preop" and self.preop:
-            like, metadata["SpatialReference"] = self.preop.path, self.preop.uri
-        name = output if seg is None else f"{output}_{seg}"
-        export = self.workflow.add(
-            Export(), f"export_{name}", result=result, output=output, metadata=metadata | facts,
-            source=like or self.scan.path, summary=self.summary,
-        )  # fmt: skip
-        subject, session = f"sub-{self.subject}", f"ses-{self.scan.session}"
-        sink = self.workflow.add(
-            Sink(check_hdr=False, **{key: named[key] for key in (*ENTITIES, "suffix") if key in named}),
-            f"sink_{name}",
-            source_file=f"{subject}/{session}/anat/{subject}_{session}_T1w.nii",
-            in_file=(export, "file"),
-            meta_dict=(export, "metadata"),
-        )
-        self.files.append((sink, "out_file"))
+def connect_outputs(workflow: Workflow, plan: Plan, postop: Postop | None, settings: Settings, *further: Any) -> None:
+    """Save each declared output whose node is in the `workflow`, and list the files in its `outputnode`.
+
+    The `further` nodes have `files` of their own to publish.
+    """
+    role, sources = "postop" if postop else "preop", []
+    for output, declared in derivatives.OUTPUTS.items():
+        if role in declared and (plan.preop or "preop" not in declared.get("needs", ())):
+            sources.append((declared[role], output, ""))
+    atlases = (*(atlas.name for atlas in plan.atlases), *plan.unusable_atlases) if postop else ()
+    sources += [(f"tabulate_{name}.table", "volumes", name) for name in atlases]
+    saved = list(further)
+    for source, output, seg in sources:
+        if workflow.get_node(source.rpartition(".")[0]):
+            node, field = source.split(".", 1)
+            saved.append(export := _export(output, plan, postop, settings, seg))
+            workflow.connect(workflow.get_node(node), field, export, "made")
+            if postop:
+                workflow.connect(workflow.get_node("verdict"), "result", export, "result")
+    if saved:
+        files = Node(DictMerge(), "files")
+        workflow.connect(merge(workflow, "saved", [(node, "files") for node in saved]), "out", files, "in_dicts")
+        workflow.connect(files, "out_dict", workflow.get_node("outputnode"), "files")

@@ -1,24 +1,38 @@
 """Preparing one scan."""
 
-from pathlib import Path
+from resectionprep.interfaces import Locate, Normalise, Standardise
+from resectionprep.workflows.base import Node, Workflow, junction, same
 
-from resectionprep.interfaces.scans import Align, Conform, Normalise
-from resectionprep.workflows.base import Workflow, outputs
 
-_METHODS = """
+def init_scan_wf(role: str = "postop", name: str = "scan_wf") -> Workflow:
+    """Normalise a T1w, align it with the template, and remove its bias field.
+
+    Parameters
+    ----------
+    role
+        ``preop`` or ``postop``, which names the scan's metrics.
+
+    Inputs
+    ------
+    t1w
+        The scan, as NIfTI or MGZ.
+
+    Outputs
+    -------
+    image, to_template, metrics
+        The standardised scan in its own space, its affine to the template, and measurements for quality control.
+    """
+    workflow = Workflow(name)
+    workflow.__desc__ = """
 Each T1-weighted scan was reoriented to RAS, scaled in intensity, and aligned to a head template in
 MNI152NLin2009cAsym coordinates by an affine fitted to the output of a locating network; a smooth bias field
 was then removed.
 """
-
-
-def init_scan_wf(source: Path, role: str) -> Workflow:
-    """Conform, normalise and align a `role` (preop or postop) scan.
-
-    Outputs: `image` (standardised, in its own world), `to_template` (a 4×4 as text), `measures` (for QC).
-    """
-    workflow = Workflow("scan_wf", methods=_METHODS)
-    conform = workflow.add(Conform(), "conform", source=source)
-    normalise = workflow.add(Normalise(), "normalise", image=(conform, "image"))
-    align = workflow.add(Align(), "align", image=(normalise, "image"), source=source, role=role)
-    return workflow.returns(**outputs(align, "image", "to_template", "measures"))
+    inputnode, outputnode = junction("inputnode", "t1w"), junction("outputnode", "image", "to_template", "metrics")
+    normalise, locate = Node(Normalise(), "normalise"), Node(Locate(role=role), "align")
+    standardise = Node(Standardise(), "standardise")
+    workflow.connect([(inputnode, node, same("t1w")) for node in (normalise, locate)])
+    workflow.connect([(normalise, node, same("image")) for node in (locate, standardise)])
+    workflow.connect(locate, "to_template", standardise, "to_template")
+    workflow.connect([(locate, outputnode, same("to_template", "metrics")), (standardise, outputnode, same("image"))])
+    return workflow

@@ -1,310 +1,200 @@
-"""One post-op session, from its scan to its tables and its part of the report."""
+"""One post-op session, from its scan to its tables and its part of the report.
 
-from resectionprep.dataset import Scan
-from resectionprep.interfaces.field_of_view import FindFieldOfView
-from resectionprep.interfaces.mask_checks import CheckCavityMask, CheckRemovedMask
-from resectionprep.interfaces.parcellation import Restore
-from resectionprep.interfaces.registration import ComparePair, Deform, Rigid
-from resectionprep.interfaces.remnants import Assess, BlankTable, Intersect, RemovedTissue, Tabulate, TabulateAtlas
+Three junctions carry what many stages share, under the names that the stages' inputs have: `scans` for the post-op scan
+and its cavity, `anatomy` for the labelled scan and what was removed from it, and `verdict` for the session's result.
+"""
+
+from typing import Any
+
+from niworkflows.interfaces.utility import DictMerge
+
+from resectionprep.bids.atlases import patient_atlas_name
+from resectionprep.bids.plan import Plan, Postop
+from resectionprep.bids.settings import Settings
+from resectionprep.interfaces.cavity import SuppliedMask
+from resectionprep.interfaces.checks import Assess, CheckCavityMask, CheckRemovedMask, ComparePair
+from resectionprep.interfaces.parcellation import FillCavity
+from resectionprep.interfaces.registration import MaskedSyN, Rigid, ToReference, ToTemplateSpace
+from resectionprep.interfaces.remnants import ConnectomeNodes, Intersect, RemovedTissue
 from resectionprep.interfaces.reports import SessionReport
-from resectionprep.interfaces.spaces import ToReference, ToTemplateSpace
-from resectionprep.interfaces.studies import Contacts, Outcome, RemnantNodes
-from resectionprep.interfaces.supplied import SuppliedMask
-from resectionprep.plan import Plan, Postop
-from resectionprep.settings import Settings
-from resectionprep.spaces.mni import patient_atlas_name
-from resectionprep.workflows.anatomy import engine, init_anatomy_wf
-from resectionprep.workflows.base import Port, Workflow, outputs
-from resectionprep.workflows.cavity import init_cavity_wf
-from resectionprep.workflows.outputs import Saver
+from resectionprep.interfaces.scans import FindFieldOfView
+from resectionprep.interfaces.tables import LocateContacts, SurgicalMeasures, Tabulate, TabulateAtlas
+from resectionprep.workflows.anatomy import ANATOMY, init_anatomy_wf
+from resectionprep.workflows.base import Node, Workflow, junction, merge, same
+from resectionprep.workflows.cavity import PAIR, init_cavity_wf
+from resectionprep.workflows.outputs import connect_outputs
 from resectionprep.workflows.scan import init_scan_wf
 
-_SUPPLIED = "Resection masks supplied by the user took the place of the networks'."
-_REGISTRATION = {
-    "deformable": """rigidly, then by SyN with the cavity masked out of the cost [@masking], and last by a fit of the
-    tissue's collapse towards the cavity""",
-    "rigid": "rigidly",
-}
+PREOP = (*ANATOMY, "metrics", "earlier", "lesion")
+_SCANS, _TABLE = (*PAIR, "cavity"), ("labels", "removed", "to_template")
+_SUPPLIED = "\nResection masks supplied by the user took the place of the networks'.\n"
+_DEFORMABLY = """, then by SyN with the cavity masked out of the cost [@masking], and last by a fit of the tissue's
+collapse towards the cavity"""
 _SEEN = """
-The pre-operative scan was registered to the post-operative one with ANTs [@ants], {}. The cavity was carried to
+The pre-operative scan was registered to the post-operative one with ANTs [@ants], rigidly{}. The cavity was carried to
 the pre-operative scan, where resected and remnant volumes were counted.
 """
 _ESTIMATED = """
 Without a pre-operative scan, the missing anatomy was estimated by filling the cavity from the mirrored other
 hemisphere, registered with ANTs [@ants], and volumes were counted on the post-operative scan.
 """
-PREOP_INPUTS = (
-    "image",
-    "to_template",
-    "measures",
-    "earlier",
-    "lesion",
-    "labels",
-    "brain",
-    "view",
-    "warp",
-    "template_fit",
-)
+
+type Sources = list[tuple[Any, str]]
 
 
-class _Session:
-    """The wiring of one session. Each method adds a stage and leaves its ports for the next.
+def _connect_cavity(workflow: Workflow, postop: Postop, plan: Plan, settings: Settings) -> Sources:
+    """Fill the junction `scans`. Returns the sources of metrics, as the next two do."""
+    inputnode, preop, scans = map(workflow.get_node, ("inputnode", "preop", "scans"))
+    scan, view = init_scan_wf("postop"), Node(FindFieldOfView(), "view")
+    placed = [("outputnode.image", "postop"), ("outputnode.to_template", "to_template")]
+    workflow.connect([(inputnode, scan, [("t1w", "inputnode.t1w")]), (scan, scans, [*placed])])
+    if postop.cavity:
+        cavity, check = Node(SuppliedMask(), "supplied"), Node(CheckCavityMask(), "check_cavity")
+        workflow.connect([(inputnode, cavity, [("t1w", "t1w"), ("cavity", "drawn")]), (scan, cavity, placed[1:])])
+        workflow.connect([(preop, cavity, [("t1w", "other_t1w")]), (scans, check, same(*_SCANS))])
+        prefix, metrics = "", [(scan, "outputnode.metrics"), (check, "metrics")]
+    else:
+        cavity = init_cavity_wf(settings.cavity_model, settings.one_cavity)
+        workflow.connect([(scan, cavity, [(source, f"inputnode.{field}") for source, field in placed])])
+        workflow.connect(inputnode, "t1w", cavity, "inputnode.t1w")
+        prefix, metrics = "outputnode.", [(scan, "outputnode.metrics"), (cavity, "outputnode.metrics")]
+    workflow.connect([(cavity, scans, [(f"{prefix}mask", "cavity"), (f"{prefix}probability", "probability")])])
+    workflow.connect([(scan, view, same("image", "to_template", source="outputnode"))])
+    workflow.connect([(cavity, view, [(f"{prefix}mask", "cavity")]), (view, scans, [("view", "postop_view")])])
+    if not plan.preop:
+        return metrics
+    rigid, compare = Node(Rigid(seed=settings.random_seed), "rigid"), Node(ComparePair(), "compare_pair")
+    workflow.connect(
+        [(scan, rigid, [*placed]), (preop, rigid, [("image", "preop"), ("to_template", "preop_to_template")])]
+    )
+    workflow.connect([(preop, scans, [("image", "preop")]), (rigid, scans, same("to_preop"))])
+    workflow.connect([(scans, compare, same(*_SCANS)), (preop, compare, same("earlier", "lesion"))])
+    if not postop.cavity:
+        workflow.connect(preop, "image", cavity, "inputnode.preop")
+        workflow.connect(rigid, "to_preop", cavity, "inputnode.to_preop")
+    return [*metrics, (preop, "metrics"), (compare, "metrics")]
 
-    `results` are saved under their names. `anatomy` is the labelled scan, seen or estimated, that `removed` lies on.
-    """
 
-    def __init__(self, postop: Postop, plan: Plan, settings: Settings):
-        self.postop, self.plan, self.settings = postop, plan, settings
-        self.workflow = Workflow(f"postop_{postop.scan.session}_wf", PREOP_INPUTS)
-        self.add, self.before = self.workflow.add, self.workflow.given(*PREOP_INPUTS)
-        self.saver = Saver(self.workflow, plan.label, postop.scan, plan.preop)
-        scan = self.add(init_scan_wf(postop.scan.path, "postop"))
-        self.image, self.to_template = (scan, "image"), (scan, "to_template")
-        self.measures: list[Port] = [(scan, "measures")]
-        self.results: dict[str, Port] = {}
-        self.atlas_tables: dict[str, Port] = {}
-        self.shown: dict[str, Port] = {}
-        self.warp: Port | None = None
-        if postop.cavity or postop.removed:
-            self.workflow.paragraphs.append(_SUPPLIED)
+def _connect_seen(workflow: Workflow, postop: Postop, settings: Settings) -> Sources:
+    """Fill the junction `anatomy` from the pre-op scan."""
+    inputnode, preop, scans, anatomy = map(workflow.get_node, ("inputnode", "preop", "scans", "anatomy"))
+    workflow.__postdesc__ += _SEEN.format(_DEFORMABLY * (settings.registration != "rigid"))
+    syn = Node(MaskedSyN(rigid_only=settings.registration == "rigid"), "syn")
+    removed = Node(SuppliedMask() if postop.removed else RemovedTissue(), "removed")
+    workflow.connect([(scans, syn, same(*_SCANS)), (syn, anatomy, same("warp")), (preop, anatomy, same(*ANATOMY))])
+    workflow.connect(removed, "mask", anatomy, "removed")
+    if not postop.removed:
+        workflow.connect([(scans, removed, same(*_SCANS)), (syn, removed, same("warp"))])
+        workflow.connect([(preop, removed, same("labels", "earlier", "lesion"))])
+        return [(syn, "metrics")]
+    check = Node(CheckRemovedMask(), "check_removed")
+    workflow.connect([(inputnode, removed, [("removed", "drawn"), ("t1w", "other_t1w")])])
+    workflow.connect([(preop, removed, same("t1w", "to_template")), (scans, check, same("cavity"))])
+    workflow.connect([(anatomy, check, same("removed", "to_template", "warp"))])
+    return [(syn, "metrics"), (check, "metrics")]
 
-    def find_cavity(self) -> None:
-        source, self.pair = self.postop.scan.path, {}
-        if self.plan.preop:
-            rigid = self.add(
-                Rigid(), "rigid", postop=self.image, preop=self.before["image"], postop_to_template=self.to_template,
-                preop_to_template=self.before["to_template"], seed=self.settings.random_seed,
-            )  # fmt: skip
-            self.pair = {"preop": self.before["image"], "to_preop": (rigid, "to_preop")}
-        if given := self.postop.cavity:
-            cavity = self.add(
-                SuppliedMask(),
-                "supplied",
-                given=given,
-                source=source,
-                to_template=self.to_template,
-                other_scan=self.plan.preop and self.plan.preop.path,
-            )
-        else:
-            finder = init_cavity_wf(source, self.settings.cavity_model, bool(self.pair), self.settings.one_cavity)
-            cavity = self.add(finder, image=self.image, to_template=self.to_template, **self.pair)
-            self.results["views"] = (cavity, "views")
-        self.cavity = (cavity, "mask")
-        self.results |= {"cavity": self.cavity, "probability": (cavity, "probability")}
-        self.measures.append((cavity, "measures"))
-        self.scans = {"postop": self.image, "to_template": self.to_template, "cavity": self.cavity, **self.pair}
-        view = self.add(FindFieldOfView(), "view", image=self.image, to_template=self.to_template, cavity=self.cavity)
-        self.view = (view, "view")
-        if self.postop.cavity:
-            self.measures.append((self.add(CheckCavityMask(), "check_cavity", **self.scans), "measures"))
-        if self.pair:
-            found = {name: self.before[name] for name in ("earlier", "lesion")}
-            compare = self.add(ComparePair(), "compare_pair", **found, **self.scans)
-            self.measures += [self.before["measures"], (compare, "measures")]
 
-    def remove_seen(self, preop: Scan) -> None:
-        self.anatomy, labels = self.before, self.before["labels"]
-        syn = self.add(Deform(), "syn", rigid_only=self.settings.registration == "rigid", **self.scans)
-        self.warp = (syn, "warp")
-        if given := self.postop.removed:
-            to_template = self.before["to_template"]
-            removed = self.add(
-                SuppliedMask(),
-                "removed",
-                given=given,
-                source=preop.path,
-                to_template=to_template,
-                other_scan=self.postop.scan.path,
-            )
-            check = self.add(
-                CheckRemovedMask(),
-                "check_removed",
-                removed=(removed, "mask"),
-                cavity=self.cavity,
-                warp=self.warp,
-                to_template=to_template,
-            )
-            self.measures.append((check, "measures"))
-        else:
-            removed = self.add(
-                RemovedTissue(),
-                "removed",
-                cavity=self.cavity,
-                warp=self.warp,
-                postop=self.image,
-                preop=self.before["image"],
-                labels=labels,
-                earlier=self.before["earlier"],
-                lesion=self.before["lesion"],
-                to_template=self.to_template,
-            )
-        self.removed = (removed, "mask")
-        self.results |= {"removed": self.removed} | outputs(syn, "to_postop", "to_preop")
-        self.shown |= {"preop": self.before["image"], "removed": self.removed, "warp": self.warp}
-        self.measures.append((syn, "measures"))
-        self.workflow.paragraphs.append(_SEEN.format(_REGISTRATION[self.settings.registration]))
+def _connect_estimated(workflow: Workflow, plan: Plan, settings: Settings) -> Sources:
+    """Fill the junction `anatomy` from the post-op scan, with its cavity filled."""
+    inputnode, scans, anatomy = map(workflow.get_node, ("inputnode", "scans", "anatomy"))
+    workflow.__postdesc__ += _ESTIMATED
+    fill, labelling = Node(FillCavity(), "fill_cavity"), init_anatomy_wf(plan, settings)
+    workflow.connect([(scans, fill, [("postop", "image"), *same("to_template", "cavity")])])
+    for source, fields in ((inputnode, ["t1w"]), (fill, ["image"]), (scans, ["to_template", "cavity"])):
+        workflow.connect([(source, labelling, same(*fields, target="inputnode"))])
+    workflow.connect(
+        [(labelling, anatomy, same(*ANATOMY, source="outputnode")), (scans, anatomy, [("cavity", "removed")])]
+    )
+    return []
 
-    def remove_estimated(self) -> None:
-        restored = self.add(Restore(), "restore", image=self.image, cavity=self.cavity, to_template=self.to_template)
-        placed = {"image": (restored, "image"), "to_template": self.to_template}
-        anatomy = init_anatomy_wf(self.postop.scan.path, self.plan, self.settings)
-        self.add(anatomy, cavity=self.cavity, **placed)
-        self.anatomy, self.removed = outputs(anatomy, *anatomy.returned) | placed, self.cavity
-        if self.plan.template:
-            self.results |= {"postop_to_template": (anatomy, "xfm"), "template_to_postop": (anatomy, "inverse_xfm")}
-        self.workflow.paragraphs.append(_ESTIMATED)
 
-    def intersect(self) -> None:
-        labels = self.shown["labels"] = self.anatomy["labels"]
-        node = self.add(
-            Intersect(),
-            "intersect",
-            labels=labels,
-            removed=self.removed,
-            cavity=self.cavity,
-            warp=self.warp,
-            postop_view=self.view,
-            **{name: self.anatomy[name] for name in ("image", "to_template", "view")},
-        )
-        self.remnants = outputs(node, "remnant", "remnant_preop")
-        self._keep(self.remnants)
-        self.measures += [(node, "measures"), *([self.anatomy["template_fit"]] if self.plan.template else [])]
+def _connect_users_tables(workflow: Workflow, result: Node, plan: Plan, settings: Settings) -> Node:
+    """Add the tables of contacts and atlases. Each may add notes to the `result`, so the last of them is returned."""
+    inputnode, scans, anatomy = map(workflow.get_node, ("inputnode", "scans", "anatomy"))
+    if plan.electrodes:
+        node = Node(LocateContacts(electrodes=list(plan.electrodes), seed=settings.random_seed), "contacts")
+        workflow.connect([(anatomy, node, same(*_TABLE, "t1w", "image", "template_warp", "warp"))])
+        workflow.connect([(inputnode, node, [("t1w", "postop_t1w")]), (result, node, same("result"))])
+        result = node
+    atlases = {atlas.name: (atlas.files, atlas.in_template) for atlas in plan.atlases}
+    for name, (files, in_template) in (atlases | dict.fromkeys(plan.unusable_atlases, ((), False))).items():
+        node = Node(TabulateAtlas(**dict(zip(("atlas", "names"), files, strict=False))), f"tabulate_{name}")
+        workflow.connect([(anatomy, node, same(*_TABLE, "view", "t1w", "brain", *["template_warp"] * in_template))])
+        workflow.connect([(scans, node, same("to_preop", "postop_view")), (result, node, same("result"))])
+        result = node
+    return result
 
-    def _keep(self, ports: dict[str, Port]) -> None:
-        """Without a pre-op scan there is no pre-op space to save in."""
-        in_preop_space = () if self.plan.preop else ("remnant_preop", "nodes_preop", "cut_off", "reference_intact")
-        self.results |= {name: port for name, port in ports.items() if name not in in_preop_space}
 
-    def assess(self) -> None:
-        basis = "user" if self.postop.cavity or self.postop.removed else "networks"
-        if not self.settings.segment_only:
-            basis += ", preop seen" if self.plan.preop else ", preop estimated"
-        assess = self.add(
-            Assess(),
-            "assess",
-            view=self.view,
-            cavity=self.cavity,
-            to_template=self.to_template,
-            basis=basis,
-            measures=self.workflow.gather("measures", self.measures),
-            removed=self.results.get("removed"),
-            expected=self.plan.expected,
-            preop_to_template=self.before["to_template"] if self.plan.preop else None,
-            notes=list(self.plan.notes),
-        )
-        self.summary: Port = (assess, "summary")
-
-    def locate_contacts(self) -> None:
-        contacts = self.add(
-            Contacts(), "contacts", electrodes=list(self.plan.electrodes), removed=self.removed, summary=self.summary,
-            source=(self.plan.preop or self.postop.scan).path, postop=self.postop.scan.path, to_preop=self.warp,
-            template_warp=self.anatomy["warp"] if self.plan.needs_template_warp else None,
-            seed=self.settings.random_seed, **{name: self.anatomy[name] for name in ("image", "to_template", "labels")},
-        )  # fmt: skip
-        self.results["contacts"], self.summary = (contacts, "contacts"), (contacts, "summary")
-
-    def _views(self) -> dict[str, Port | None]:
-        """The tabulating stages' inputs that say what the scans show."""
-        return {"view": self.anatomy["view"], "postop_view": self.view, "to_preop": self.pair.get("to_preop")}
-
-    def tabulate_atlases(self) -> None:
-        for atlas in self.plan.atlases:
-            node = self.add(
-                TabulateAtlas(),
-                f"tabulate_{atlas.name}",
-                files=list(atlas.files),
-                brain=self.anatomy["brain"],
-                source=(self.plan.preop or self.postop.scan).path,
-                removed=self.removed,
-                summary=self.summary,
-                warp=self.anatomy["warp"] if atlas.in_template else None,
-                **self._views(),
-            )
-            self.atlas_tables[atlas.name], self.summary = (node, "table"), (node, "summary")
-        for name in self.plan.unusable_atlases:
-            self.atlas_tables[name] = self.add(BlankTable(), f"tabulate_{name}", summary=self.summary), "table"
-
-    def tabulate(self) -> None:
-        labels, common = self.anatomy["labels"], {"removed": self.removed, "summary": self.summary}
-        to_template = self.anatomy["to_template"]
-        table = (
-            self.add(Tabulate(), "tabulate", labels=labels, to_template=to_template, **common, **self._views()),
-            "table",
-        )
-        nodes = self.add(RemnantNodes(), "nodes", table=table, **self.remnants)
-        outcome = self.add(Outcome(), "outcome", labels=labels, to_template=to_template, table=table, **common)
-        self.nodes = outputs(nodes, "nodes", "nodes_preop")
-        self._keep({"volumes": table, "node_volumes": (nodes, "node_volumes")} | self.nodes)
-        self._keep(outputs(outcome, "surgical", "extent", "cut_off"))
-        self.shown |= {"table": table, "extent": (outcome, "extent")}
-
-    def carry_elsewhere(self) -> None:
-        if template := self.plan.template:
-            node = self.add(
-                ToTemplateSpace(), "template_space", warp=self.anatomy["warp"], removed=self.removed,
-                cavity=self.cavity, nodes=self.nodes["nodes_preop"], to_preop=self.warp, summary=self.summary,
-                name=patient_atlas_name(self.plan.label, self.postop.scan.session),
-            )  # fmt: skip
-            self.shown["others"] = (node, "others")
-            for output in ("template_removed", "template_cavity") if self.plan.preop else ("template_removed",):
-                self.saver.save(output, (node, output), like=template)
-        if given := self.postop.reference:
-            node = self.add(
-                ToReference(), "reference", given=given, role=self.postop.reference_role, removed=self.removed,
-                seed=self.settings.random_seed, labels=self.anatomy["labels"], **self.scans, **self.nodes,
-            )  # fmt: skip
-            self.shown["reference"] = (node, "picture")
-            for output in ("reference_mask", "reference_nodes", *["reference_intact"] * bool(self.plan.preop)):
-                self.saver.save(output, (node, output), like=given, SpatialReference=given.name)
-
-    def save(self) -> None:
-        facts = {
-            "removed": {"Origin": "user" if self.postop.removed else "registration"},
-            "volumes": {"Parcellation": engine(self.plan, self.settings)},
-        }
-        for output, port in self.results.items():
-            self.saver.save(output, port, None, None, **facts.get(output, {}))
-        named = {atlas.name: {"Atlas": atlas.files[0].name} for atlas in self.plan.atlases}
-        for name, port in self.atlas_tables.items():
-            self.saver.save("volumes", port, name, None, **named.get(name, {}))
-
-    def report(self) -> dict[str, Port]:
-        scans = {"Post-op": self.postop.scan, "Pre-op": self.plan.preop}
-        inputs = [
-            f"{role} scan: {scan.name}" + f" (chosen from {scan.candidates})" * (scan.candidates > 1)
-            for role, scan in scans.items() if scan
-        ]  # fmt: skip
-        # A loose file is often named after the patient.
-        masks = (mask.name for mask in (self.postop.cavity, self.postop.removed) if mask)
-        inputs += [f"Supplied mask: {name}" for name in masks if name.startswith(f"sub-{self.plan.label}_")]
-        node = self.add(
-            SessionReport(), "report", subject=self.plan.label, session=self.postop.scan.session, inputs=inputs,
-            summary=self.summary, postop=self.image, cavity=self.cavity, to_template=self.to_template,
-            viewer=self.settings.viewer, **self.shown,
-        )  # fmt: skip
-        return outputs(node, "section", "others")
+def _connect_tables(workflow: Workflow, report: Node, postop: Postop, plan: Plan, settings: Settings) -> list[Node]:
+    """Add the DKT tables, the nodes, and results in other spaces. Returns the nodes with files of their own."""
+    scans, anatomy, verdict, intersect = map(workflow.get_node, ("scans", "anatomy", "verdict", "intersect"))
+    table, surgical = Node(Tabulate(), "tabulate"), Node(SurgicalMeasures(), "surgical")
+    nodes = Node(ConnectomeNodes(), "nodes")
+    workflow.connect([(anatomy, table, same(*_TABLE, "view")), (scans, table, same("to_preop", "postop_view"))])
+    workflow.connect([(anatomy, surgical, same(*_TABLE)), (surgical, report, same("extent"))])
+    workflow.connect([(verdict, node, same("result")) for node in (table, surgical)])
+    workflow.connect([(table, node, same("table")) for node in (surgical, nodes, report)])
+    workflow.connect([(intersect, nodes, [("remnant", "labels"), ("remnant_preop", "labels_preop")])])
+    workflow.connect([(anatomy, report, same("labels", "removed", "warp"))])
+    if postop.reference:
+        node = Node(ToReference(reference=postop.reference, role=postop.reference_role), "reference")
+        node.inputs.seed = settings.random_seed
+        workflow.connect([(scans, node, same(*_SCANS)), (anatomy, node, same("labels", "removed"))])
+        workflow.connect([(nodes, node, same("nodes", "nodes_preop")), (node, report, same("picture"))])
+    if not plan.template:
+        return []
+    node = Node(ToTemplateSpace(atlas=patient_atlas_name(plan.label, postop.scan.session)), "template_space")
+    workflow.connect([(anatomy, node, same("removed", "template_warp", "warp")), (scans, node, same("cavity"))])
+    workflow.connect([(nodes, node, same("nodes_preop")), (verdict, node, same("result"))])
+    return [node]
 
 
 def init_session_wf(postop: Postop, plan: Plan, settings: Settings) -> Workflow:
-    """Everything for one post-op scan.
+    """Process one post-op scan.
 
-    Inputs: `PREOP_INPUTS`, the results of the pre-op scan if there is one.
-    Outputs: the named `files` and the `others` to publish, the `summary`, and the reports' `section`.
+    Inputs
+    ------
+    t1w, cavity, removed
+        The scan, and the user's masks if `postop` has any.
+
+    The node ``preop`` takes the outputs of `init_preop_wf`, if there is a pre-op scan.
+
+    Outputs
+    -------
+    files, section
+        The files to publish by their place in the output folder, and this session's part of the reports.
     """
-    session, whole = _Session(postop, plan, settings), not settings.segment_only
-    session.find_cavity()
+    workflow, whole = Workflow(f"postop_{postop.scan.session}_wf".replace("+", "_")), not settings.segment_only
+    supplied = bool(postop.cavity or postop.removed)
+    workflow.__postdesc__ = _SUPPLIED * supplied
+    inputnode, outputnode = (
+        junction("inputnode", "t1w", "cavity", "removed"),
+        junction("outputnode", "files", "section"),
+    )
+    scans, verdict = junction("scans", *_SCANS, "probability", "postop_view"), junction("verdict", "result")
+    preop, anatomy = junction("preop", *PREOP), junction("anatomy", *ANATOMY, "removed", "warp")
+    workflow.add_nodes([inputnode, outputnode, preop, scans, *[anatomy] * whole])
+    basis = ("user" if supplied else "networks") + (", preop seen" if plan.preop else ", preop estimated") * whole
+    assess = Node(Assess(basis=basis, expected=plan.expected, notes=list(plan.notes)), "assess")
+    report = Node(SessionReport(subject=plan.label, session=postop.scan.session, viewer=settings.viewer), "report")
+    report.inputs.sources = plan.describe_inputs(postop)
+
+    metrics, merged = _connect_cavity(workflow, postop, plan, settings), Node(DictMerge(), "metrics")
     if whole:
-        session.remove_seen(plan.preop) if plan.preop else session.remove_estimated()
-        session.intersect()
-    session.assess()
-    if plan.electrodes:
-        session.locate_contacts()
-    if whole:
-        session.tabulate_atlases()
-    session.saver.summary = session.summary
-    if whole:
-        session.tabulate()
-        session.carry_elsewhere()
-    session.save()
-    files = session.workflow.gather("files", session.saver.files)
-    return session.workflow.returns(files=files, summary=session.summary, **session.report())
+        metrics += (
+            _connect_seen(workflow, postop, settings) if plan.preop else _connect_estimated(workflow, plan, settings)
+        )
+        intersect = Node(Intersect(), "intersect")
+        workflow.connect([(anatomy, intersect, same(*_TABLE, "image", "view", "warp"))])
+        workflow.connect([(scans, intersect, same("cavity", "postop_view")), (anatomy, assess, same("removed"))])
+        metrics += [(intersect, "metrics"), (anatomy, "template_metrics")]
+    workflow.connect(merge(workflow, "measured", metrics), "out", merged, "in_dicts")
+    workflow.connect(
+        [(merged, assess, [("out_dict", "metrics")]), (preop, assess, [("to_template", "preop_to_template")])]
+    )
+    workflow.connect([(scans, assess, same("cavity", "to_template", "postop_view")), (scans, report, same(*_SCANS))])
+    workflow.connect(_connect_users_tables(workflow, assess, plan, settings), "result", verdict, "result")
+    workflow.connect([(verdict, report, same("result")), (report, outputnode, same("section"))])
+    further = _connect_tables(workflow, report, postop, plan, settings) if whole else []
+    connect_outputs(workflow, plan, postop, settings, report, *further)
+    return workflow

@@ -1,73 +1,76 @@
 """One subject: the pre-op scan once, each post-op session, and the reports."""
 
-from resectionprep import __version__
-from resectionprep.dataset import Scan
+from resectionprep.bids.plan import Plan
+from resectionprep.bids.settings import Settings
 from resectionprep.interfaces.cavity import EarlierCavity
-from resectionprep.interfaces.outputs import Collect
+from resectionprep.interfaces.remnants import ConnectomeNodes
 from resectionprep.interfaces.reports import SubjectReport
-from resectionprep.interfaces.studies import IntactNodes
-from resectionprep.plan import Plan
-from resectionprep.settings import Settings
-from resectionprep.workflows.anatomy import engine, init_anatomy_wf
-from resectionprep.workflows.base import Port, Workflow, outputs
+from resectionprep.workflows.anatomy import ANATOMY, init_anatomy_wf
+from resectionprep.workflows.base import LAST_NODE, METHODS, Node, Workflow, junction, merge, methods_text, same
 from resectionprep.workflows.cavity import init_cavity_wf
-from resectionprep.workflows.execution import LAST_NODE
-from resectionprep.workflows.outputs import Saver
+from resectionprep.workflows.outputs import connect_outputs
 from resectionprep.workflows.scan import init_scan_wf
-from resectionprep.workflows.session import PREOP_INPUTS, init_session_wf
+from resectionprep.workflows.session import PREOP, init_session_wf
 
-_METHODS = f"Scans were processed with resectionprep {__version__}, which is built on Nipype [@nipype]."
-_SIMULATED = "The cavity networks that ship with it were trained on simulated resections and a few real cavities."
+_SIMULATED = "The cavity networks that ship with it were trained on simulated resections and a few real cavities.\n"
 
 
-def init_preop_wf(scan: Scan, plan: Plan, settings: Settings) -> Workflow:
+def init_preop_wf(plan: Plan, settings: Settings) -> Workflow:
     """Prepare the pre-op scan, look for an earlier cavity on it, and label it.
 
-    Outputs: those of `session.PREOP_INPUTS` that the settings call for, and the named `files` to publish.
+    Inputs
+    ------
+    t1w
+        The scan.
+
+    Outputs
+    -------
+    earlier, lesion, metrics, files
+        Those of `EarlierCavity`, measurements for quality control, and the files to publish.
+
+    The others are those of `init_anatomy_wf`.
     """
-    workflow = Workflow("preop_wf")
-    prepared = workflow.add(init_scan_wf(scan.path, "preop"))
-    placed = outputs(prepared, "image", "to_template")
-    outlined = workflow.add(init_cavity_wf(scan.path, settings.cavity_model, paired=False), **placed)
-    earlier = workflow.add(EarlierCavity(), "earlier_cavity", outlined=(outlined, "mask"), **placed)
-    ports = placed | outputs(prepared, "measures") | outputs(earlier, "earlier", "lesion")
-    if settings.segment_only:
-        return workflow.returns(**ports)
-    anatomy = workflow.add(init_anatomy_wf(scan.path, plan, settings), cavity=ports["earlier"], **placed)
-    saver = Saver(workflow, plan.label, scan)
-    saver.save("dseg", (anatomy, "labels"), Parcellation=engine(plan, settings))
-    saver.save("brain", (anatomy, "brain"))
-    saver.save("grey", (anatomy, "grey"))
-    saver.save("nodes", (workflow.add(IntactNodes(), "nodes", labels=(anatomy, "labels")), "nodes"))
-    if plan.template:
-        saver.save("preop_to_template", (anatomy, "xfm"))
-        saver.save("template_to_preop", (anatomy, "inverse_xfm"))
-    ports |= outputs(anatomy, *(name for name in anatomy.returned if name in PREOP_INPUTS))
-    return workflow.returns(files=workflow.gather("files", saver.files), **ports)
+    workflow, scan, cavity = Workflow("preop_wf"), init_scan_wf("preop"), init_cavity_wf(settings.cavity_model)
+    inputnode, outputnode = junction("inputnode", "t1w"), junction("outputnode", *PREOP, "files")
+    earlier, placed = Node(EarlierCavity(), "earlier_cavity"), same("image", "to_template", source="outputnode")
+    workflow.connect([(inputnode, nested, [("t1w", "inputnode.t1w")]) for nested in (scan, cavity)])
+    workflow.connect(scan, "outputnode.image", cavity, "inputnode.postop")
+    workflow.connect(scan, "outputnode.to_template", cavity, "inputnode.to_template")
+    workflow.connect([(scan, earlier, placed), (cavity, earlier, [("outputnode.mask", "outlined")])])
+    workflow.connect([(scan, outputnode, [*placed, ("outputnode.metrics", "metrics")])])
+    workflow.connect([(inputnode, outputnode, same("t1w")), (earlier, outputnode, same("earlier", "lesion"))])
+    if not settings.segment_only:
+        anatomy, nodes = init_anatomy_wf(plan, settings), Node(ConnectomeNodes(), "nodes")
+        workflow.connect([(scan, anatomy, same("image", "to_template", source="outputnode", target="inputnode"))])
+        workflow.connect(inputnode, "t1w", anatomy, "inputnode.t1w")
+        workflow.connect(earlier, "earlier", anatomy, "inputnode.cavity")
+        workflow.connect([(anatomy, outputnode, same(*ANATOMY[3:], source="outputnode"))])
+        workflow.connect(anatomy, "outputnode.labels", nodes, "labels")
+        connect_outputs(workflow, plan, None, settings)
+    return workflow
 
 
 def init_subject_wf(plan: Plan, settings: Settings) -> Workflow:
-    """The whole job, up to the node that collects what is to be published."""
-    shipped = settings.cavity_model == Settings.cavity_model
-    workflow = Workflow(f"sub_{plan.label}_wf", methods=_METHODS + f" {_SIMULATED}" * shipped)
-    before: dict[str, Port] = {}
+    """Process a subject's scans, as the BIDS-App does.
+
+    The last node lists the files to publish, by their place in the output folder: first those of each post-op session,
+    then the reports, then those of the pre-op scan.
+    """
+    workflow, sessions = Workflow(f"sub_{plan.label}_wf".replace("+", "_")), []
+    workflow.__desc__ = METHODS + _SIMULATED * (settings.cavity_model == Settings.cavity_model)
+    for postop in plan.postops:
+        sessions.append(session := init_session_wf(postop, plan, settings))
+        given = {"t1w": postop.scan.path, "cavity": postop.cavity, "removed": postop.removed}
+        session.get_node("inputnode").inputs.trait_set(**{name: str(path) for name, path in given.items() if path})
+    report = Node(SubjectReport(subject=plan.label), "report")
+    files = [*((session, "outputnode.files") for session in sessions), (report, "files")]
     if plan.preop:
-        preop = workflow.add(init_preop_wf(plan.preop, plan, settings))
-        before = outputs(preop, *preop.returned)
-    files = [before.pop("files")] if "files" in before else []
-    sessions = [workflow.add(init_session_wf(postop, plan, settings), **before) for postop in plan.postops]
-
-    def each(output: str) -> list[Port]:
-        return [(session, output) for session in sessions]
-
-    sections = workflow.gather("sections", each("section"))
-    report = workflow.add(SubjectReport(), "report", subject=plan.label, sections=sections, methods=workflow.methods())
-    workflow.add(
-        Collect(),
-        LAST_NODE,
-        summaries=workflow.gather("summaries", each("summary")),
-        files=workflow.gather("files", files + each("files")),
-        others=workflow.gather("others", each("others")),
-        pages=(report, "pages"),
-    )
+        preop = init_preop_wf(plan, settings)
+        preop.get_node("inputnode").inputs.t1w = str(plan.preop.path)
+        workflow.connect([(preop, session, same(*PREOP, source="outputnode", target="preop")) for session in sessions])
+        files.append((preop, "outputnode.files"))
+    sections = merge(workflow, "sections", [(session, "outputnode.section") for session in sessions])
+    workflow.connect(sections, "out", report, "sections")
+    merge(workflow, LAST_NODE, files)
+    report.inputs.methods = methods_text(workflow)
     return workflow

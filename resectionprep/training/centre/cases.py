@@ -9,11 +9,10 @@ from pathlib import Path
 import numpy as np
 
 from resectionprep import __version__, qc
+from resectionprep.bids.settings import Settings
 from resectionprep.cavity.networks import find, network_view
 from resectionprep.cavity.supplied import read_supplied_mask
 from resectionprep.errors import BadDataError, UserError
-from resectionprep.files import atomic, write_json
-from resectionprep.imaging import registration
 from resectionprep.imaging.masks import volume_mm3
 from resectionprep.imaging.preparation import prepare
 from resectionprep.imaging.resampling import block_mean, resample_support
@@ -21,9 +20,9 @@ from resectionprep.imaging.template import FINE, shipped_template
 from resectionprep.imaging.volume import Volume
 from resectionprep.networks.folder import Network
 from resectionprep.parcellation import builtin
-from resectionprep.records import fingerprint
-from resectionprep.remnants.estimate import restore
-from resectionprep.settings import Settings
+from resectionprep.registration.scans import align_heads
+from resectionprep.remnants.estimate import fill_cavity
+from resectionprep.system.files import atomic, fingerprint, write_json
 from resectionprep.training.centre.sessions import Session
 from resectionprep.training.examples import Example
 from resectionprep.training.simulation.head import Head
@@ -71,7 +70,7 @@ class Case:
                 image = self.volume("preop")
             else:
                 hole = Volume((self.array("cavity") > 0.5).astype(np.uint8), FINE.affine)
-                image = restore(self.volume("postop"), hole, np.eye(4), shipped_template())
+                image = fill_cavity(self.volume("postop"), hole, np.eye(4), shipped_template())
             self._keep("intact", image.data.astype(np.float16))
             self._keep("labels", builtin.parcellate(image, np.eye(4), FINE, Network.of(builtin.WEIGHTS)).labels.data)
         return self.volume("intact"), Volume.load(self.folder / "labels.npy")
@@ -102,9 +101,7 @@ def _prepare(session: Session, case: Case) -> None:
     )
     if session.preop:
         before, brain = prepare(session.preop.path), shipped_template().brain_of(to_template)
-        to_preop = registration.align_heads(
-            postop.image, to_template, before.image, before.to_template, Settings.random_seed
-        )
+        to_preop = align_heads(postop.image, to_template, before.image, before.to_template, Settings.random_seed)
         check = qc.CHECKS["same_head"]
         if check.level(qc.pairs.same_head(postop.image, before.image, to_preop, brain, mask)) == qc.FAIL:
             raise BadDataError(f"{session.preop.path} and {session.postop.path}: {check.trouble}")

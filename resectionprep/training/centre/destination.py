@@ -10,8 +10,8 @@ from pathlib import Path
 from filelock import Timeout
 
 from resectionprep.errors import UsageError
-from resectionprep.files import locked, write_json, write_text
 from resectionprep.networks.folder import UNFINISHED
+from resectionprep.system.files import locked, write_json, write_text
 
 _NOTE = "resectionprep-train keeps checkpoints and patients' whole scans here, and removes them when it has finished.\n"
 

@@ -7,9 +7,8 @@ from pathlib import Path
 from resectionprep import __version__
 from resectionprep.cavity.networks import open_model
 from resectionprep.errors import BadDataError
-from resectionprep.files import atomic, copy, digest
 from resectionprep.networks.folder import read_manifest
-from resectionprep.records import fingerprint
+from resectionprep.system.files import atomic, copy, digest, fingerprint
 from resectionprep.training.centre.cases import Case
 from resectionprep.training.centre.destination import Destination
 from resectionprep.training.centre.method import EFFICIENTNET, Method

@@ -13,13 +13,13 @@ from PIL import Image
 from scipy import ndimage
 
 from resectionprep.cavity.encoding import PAPER_SIDE, VIEWS, paper_scale, paper_slices
-from resectionprep.files import atomic
 from resectionprep.imaging.masks import dice
 from resectionprep.imaging.template import FINE
 from resectionprep.networks.efficientnet import EfficientUNet, imagenet_weights, start_encoder
 from resectionprep.networks.folder import Network
 from resectionprep.networks.inference import prefers_bfloat16
-from resectionprep.resources import in_parallel
+from resectionprep.system.files import atomic
+from resectionprep.system.resources import in_parallel
 from resectionprep.training import cavity
 from resectionprep.training.centre.cases import Case, head_of
 from resectionprep.training.centre.method import DOWNLOAD, Method

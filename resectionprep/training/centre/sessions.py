@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from resectionprep.corrections import FORMATS, MaskFiles, sessions_with_masks, stray_masks
-from resectionprep.dataset import Scan, Selection, Subject, find_subject
+from resectionprep.bids.corrections import FORMATS, MaskFiles, sessions_with_masks, stray_masks
+from resectionprep.bids.dataset import Scan, Selection, Subject, find_subject
 from resectionprep.errors import MissingInputError, UsageError, UserError
-from resectionprep.files import digest
+from resectionprep.system.files import digest
 
 log = logging.getLogger(__name__)
 

@@ -6,10 +6,10 @@ import numpy as np
 from nibabel.affines import from_matvec
 from scipy.spatial.transform import Rotation
 
-from resectionprep import derivatives
-from resectionprep.files import write_json
+from resectionprep.bids import derivatives
 from resectionprep.imaging.resampling import resample, resample_labels
 from resectionprep.imaging.volume import Grid, Volume
+from resectionprep.system.files import write_json
 from resectionprep.training.simulation.patient import Patient
 
 

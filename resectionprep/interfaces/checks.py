@@ -1,0 +1,83 @@
+"""Stages of quality control."""
+
+from dataclasses import replace
+
+import numpy as np
+from nipype.interfaces.base import traits
+
+from resectionprep import qc
+from resectionprep.cavity.expectation import Expectation, expectation_metrics
+from resectionprep.imaging.preparation import fluid_limit
+from resectionprep.imaging.template import shipped_template
+from resectionprep.interfaces.base import Given, Inputs, Outputs, Stage
+from resectionprep.interfaces.registration import CavityInputs
+from resectionprep.interfaces.traits import Affine, Labels, Result, Transforms, View, metrics
+from resectionprep.qc import supplied
+from resectionprep.remnants.coverage import regions_out_of_view
+
+
+class _Check(Stage):
+    class output_spec(Outputs):
+        metrics = metrics()
+
+
+class ComparePair(_Check):
+    """Measure whether two scans show one head, in the right order."""
+
+    class input_spec(CavityInputs):
+        earlier = Labels("from EarlierCavity")
+        lesion = Labels("from EarlierCavity")
+
+    def compute(self, given: Given) -> dict:
+        brain, fluid = shipped_template().brain_of(given.to_template), fluid_limit(given.postop, given.to_template)
+        masks = brain, given.cavity, given.earlier, given.lesion
+        return {"metrics": qc.pairs.pair_metrics(given.postop, given.preop, given.to_preop, *masks, fluid)}
+
+
+class CheckCavityMask(_Check):
+    """Measure how well the user's mask of the cavity fits the scans."""
+
+    input_spec = CavityInputs
+
+    def compute(self, given: Given) -> dict:
+        preop = given.preop and given.preop.moved(np.linalg.inv(given.to_preop))
+        return {"metrics": supplied.cavity_metrics(given.cavity, given.postop, given.to_template, preop)}
+
+
+class CheckRemovedMask(_Check):
+    """Measure how well the user's mask of the removed tissue fits the cavity."""
+
+    class input_spec(Inputs):
+        removed = Labels("the user's mask, on the pre-op scan")
+        to_template = Affine("that scan's affine to the template")
+        cavity = Labels("the cavity, on the post-op scan")
+        warp = Transforms("from MaskedSyN")
+
+    def compute(self, given: Given) -> dict:
+        return {"metrics": supplied.removed_metrics(given.removed, given.cavity, given.warp, given.to_template)}
+
+
+class Assess(Stage):
+    """Describe the cavity, and decide whether the session's numbers may be used."""
+
+    class input_spec(Inputs):
+        cavity = Labels("the cavity, on the post-op scan")
+        to_template = Affine("that scan's affine to the template")
+        postop_view = View("that scan's field of view")
+        metrics = metrics("what the other stages have measured")
+        basis = traits.Str("networks", usedefault=True, desc="what the result is based on, as the tables say it")
+        removed = Labels("the removed tissue, on the pre-op scan", optional=True)
+        preop_to_template = Affine("the pre-op scan's affine to the template", optional=True)
+        expected = traits.Instance(Expectation, desc="the side and lobes that the surgery table states")
+        notes = traits.List(traits.Str, desc="what could not be done")
+
+    class output_spec(Outputs):
+        result = Result("the session's result")
+
+    def compute(self, given: Given) -> dict:
+        measured = (given.metrics or {}) | qc.extent.cavity_metrics(given.cavity, given.postop_view)
+        measured |= expectation_metrics(given.cavity, given.to_template, given.expected or Expectation())
+        result = qc.SessionResult.judge(given.cavity, given.removed, given.to_template, measured, given.basis)
+        unseen = tuple(regions_out_of_view(given.postop_view, given.to_template))
+        result = replace(result, out_of_view=unseen, preop_to_template=given.preop_to_template)
+        return {"result": result.with_notes(*given.notes or ())}

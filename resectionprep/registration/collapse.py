@@ -1,0 +1,116 @@
+"""How the tissue around a cavity has fallen in.
+
+SyN smooths its field and its metric over several millimetres, so it fades out at the wall, where the collapse is
+largest. This Gauss-Newton fit sees no voxel of the cavity. Its field is stiff, except that it may contract towards the
+cavity at almost no cost, and so it carries the motion that it sees near the wall on to the wall itself.
+
+Lengths are in voxels of the fit's grid, which is 1 mm for a small cavity and coarser for a large one.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy import ndimage
+from scipy.sparse.linalg import LinearOperator, cg
+
+from resectionprep.imaging.resampling import sample, sample_channels, stretch
+from resectionprep.imaging.volume import Grid, Volume
+from resectionprep.system.resources import in_parallel
+
+_KNOT_STEP = 3
+_STIFFNESS = 30 / _KNOT_STEP**2
+_REACHES = (0.2, 0.4, 0.8)  # Of the free contractions, in radii of the cavity.
+_BLURS = (2, 2, 1.5, 1.5, 1, 1, 1, 0.6, 0.6, 0.6)  # One for each step.
+_OVERSHOOT = 1.7  # Lumping the curvature at the knots overstates it.
+_OUTLIER = 3  # In standard deviations of the residual: gliosis, blood and the bone flap.
+_FADE_MM = 8
+
+
+def _at_knots(image: np.ndarray) -> np.ndarray:
+    """Each knot's weighted mean of the voxels near it: the transpose of `stretch`."""
+    for size in image.shape:
+        knots = np.arange((size - 1) // _KNOT_STEP + 2, dtype=np.float32)
+        weights = np.maximum(1 - np.abs(np.arange(size, dtype=np.float32)[:, None] / _KNOT_STEP - knots), 0)
+        image = np.tensordot(image, weights / _KNOT_STEP, axes=(0, 0))
+    return image
+
+
+def _matched(moving: np.ndarray, fixed: np.ndarray, used: np.ndarray) -> np.ndarray:
+    """`moving` with the local brightness and contrast of `fixed`."""
+    count, *sums = (
+        ndimage.gaussian_filter(_at_knots(used * part), 2, truncate=2.5)
+        for part in (1, fixed, moving, moving * moving, fixed * moving)
+    )
+    f, m, mm, fm = (total / np.maximum(count, 1e-3) for total in sums)
+    gain = np.clip((fm - f * m + 0.003) / (mm - m * m + 0.003), 0.3, 2)
+    return stretch(gain, fixed.shape, _KNOT_STEP) * moving + stretch(f - gain * m, fixed.shape, _KNOT_STEP)
+
+
+def _strain(field: np.ndarray) -> np.ndarray:
+    """The gradient of a membrane's energy, for a field (3, *knots)."""
+    pull = np.zeros_like(field)
+    for axis in (1, 2, 3):
+        step, along = np.diff(field, axis=axis).swapaxes(0, axis), pull.swapaxes(0, axis)
+        along[1:] += step
+        along[:-1] -= step
+    return pull
+
+
+def _prior(hole: Volume) -> Callable[[np.ndarray], np.ndarray]:
+    """`_strain`, less the part that a contraction towards the `hole` accounts for."""
+    inside = _at_knots(hole.data)
+    radius = np.cbrt(inside.sum() / 4.19) + 2 / (_KNOT_STEP * hole.grid.spacing_mm[0])
+    modes = np.array([np.gradient(ndimage.gaussian_filter(inside, n * radius, mode="constant")) for n in _REACHES])
+    strains = np.stack([_strain(mode).ravel() for mode in modes])
+    gram = strains @ modes.reshape(len(modes), -1).T
+    free = np.linalg.pinv(gram + 0.01 * np.diag(np.diag(gram)))
+    return lambda field: (
+        _STIFFNESS * (_strain(field) - (free @ (strains @ field.ravel()) @ strains).reshape(field.shape))
+    )
+
+
+def _step(fixed: np.ndarray, moving: np.ndarray, used: np.ndarray, field: np.ndarray, prior: Callable) -> np.ndarray:
+    residual = fixed - moving
+    noise = 1.48 * np.median(np.abs(residual[used > 0])) + 0.005
+    weight, slopes = used / (noise**2 + (residual / _OUTLIER) ** 2), np.gradient((fixed + moving) / 2)
+    sums = np.array(in_parallel(lambda s: [_at_knots(weight * s * other) for other in (residual, *slopes)], slopes))
+    drive, curvature = sums[:, 0], sums[:, 1:] / _OVERSHOOT
+    diagonal = np.einsum("aa...->a...", curvature).ravel() + 6 * _STIFFNESS
+
+    def hessian(vector: np.ndarray) -> np.ndarray:
+        change = vector.reshape(field.shape)
+        return ((curvature * change).sum(1) + prior(change) + 1e-4 * change).ravel()
+
+    system, scaling = (
+        LinearOperator((field.size,) * 2, f, dtype=np.float32) for f in (hessian, lambda v: v / diagonal)
+    )
+    return cg(system, (drive - prior(field)).ravel(), rtol=0.01, maxiter=60, M=scaling)[0].reshape(field.shape)
+
+
+def fit_collapse(fixed: Volume, moving: Volume, hole: Volume, used: np.ndarray) -> tuple[Volume, Volume]:
+    """The displacement from fixed to moving points and its inverse, judged where `used` is true.
+
+    All lie on one axis-aligned, isotropic grid around the `hole`. The fields fade to 0 at its edge.
+    """
+    shape, spacing_mm = fixed.grid.shape, fixed.grid.spacing_mm[0]
+    weight, prior, places = used.astype(np.float32), _prior(hole), fixed.grid.coordinates()
+    field = np.zeros((3, *_at_knots(weight).shape), np.float32)
+    for blur in _BLURS:
+        moved = places + np.stack([stretch(part * np.float32(spacing_mm), shape, _KNOT_STEP) for part in field])
+        warped = sample(moving, np.moveaxis(moved, 0, -1), mode="nearest")
+        seen, after, before = in_parallel(
+            lambda image, blur=blur: ndimage.gaussian_filter(weight * image, blur, truncate=2.5),  # type: ignore[misc]
+            (1, fixed.data, warped),
+        )
+        after, before = (image / np.maximum(seen, 1e-3) for image in (after, before))
+        field += _step(after, _matched(before, after, weight), weight, field, prior)
+
+    knots = Grid(field.shape[1:], fixed.affine @ np.diag([_KNOT_STEP] * 3 + [1.0]))
+    points, corners = knots.points(), knots.corners()
+    fade = np.clip(np.minimum(points - corners[0], corners[-1] - points).min(-1, keepdims=True) / _FADE_MM, 0, 1)
+    forward = Volume(np.ascontiguousarray(np.moveaxis(field, 0, -1) * spacing_mm * fade, np.float32), knots.affine)
+    backward = -forward.data
+    for _ in range(10):
+        there = sample_channels(forward, (points + backward).reshape(-1, 3)).reshape(backward.shape)
+        backward -= 0.7 * (there + backward)
+    return forward, forward.with_data(backward)

@@ -1,0 +1,1 @@
+"""Running workflows: what is already done, cores and memory, progress, and publishing the results."""

@@ -1,1 +1,0 @@
-"""Results in other spaces: the template's, and that of a diffusion or functional scan."""

@@ -1,0 +1,1 @@
+"""Files, tables, cores and memory: what every other package needs from the computer."""

@@ -1,0 +1,60 @@
+"""The classifier's participant level: grey-matter maps, and with a model each subject's probability."""
+
+import logging
+from pathlib import Path
+
+from resectionprep.bids import derivatives
+from resectionprep.bids.dataset import Index, Scan, Selection, only_preop
+from resectionprep.bids.records import Record
+from resectionprep.errors import NothingMatchedError
+from resectionprep.reports import citations
+from resectionprep.runner.engine import Job, Runner
+from resectionprep.runner.staleness import software_digest
+from resectionprep.runner.subjects import require_memory, run_subjects
+from resectionprep.system.files import add_lines, digest, fingerprint, write_text
+from resectionprep.tle import maps
+from resectionprep.tle.model import Model
+from resectionprep.tle.outputs import FORMAT_KEY, Names
+from resectionprep.tle.workflows import init_maps_wf
+from resectionprep.workflows.base import methods_text
+
+log = logging.getLogger(__name__)
+
+
+def find_scan(root: Path, label: str, selection: Selection) -> Scan:
+    index = Index(root, label, selection.filters)
+    if not (found := sorted(index.t1ws())):
+        raise NothingMatchedError(f"No T1w scan matches sub-{label}/[ses-*/]anat/*_T1w.nii[.gz] and the filters.")
+    return index.scan("preop", only_preop(found, selection.preop_session))
+
+
+def run_maps(
+    root: Path, out_dir: Path, labels: list[str], selection: Selection, model: Path | None, runner: Runner
+) -> dict[str, Exception]:
+    """Returns the errors of the subjects that failed."""
+    if model:
+        Model.open(model)
+    derivatives.write_description(out_dir, "grey-matter maps and classifiers", {"raw": root}, FORMAT_KEY)
+    add_lines(out_dir / ".bidsignore", ["*_map.*"])
+
+    def job_for(label: str) -> Job | None:
+        scan, record = find_scan(root, label, selection), Record(out_dir, label)
+        wanted = fingerprint(software_digest("tle"), scan, model and model / "model.json")
+        if record.is_current(wanted):
+            return None
+        require_memory([scan.path], runner)
+        workflow = init_maps_wf(Names(label, scan.session), scan.uri, model)
+        workflow.get_node("inputnode").inputs.t1w = str(scan.path)
+        source = {"Session": scan.session, "Scan": scan.path.relative_to(root).as_posix(), "SHA256": digest(scan.path)}
+
+        def finish(outputs: dict) -> None:
+            files = {out_dir / place: Path(file) for place, file in outputs["files"].items()}
+            outdated = [out_dir / name for name in record.read().get("Files", ())]
+            record.publish(files, outdated, {"Fingerprint": wanted, **source, "Measures": outputs["metrics"]})
+            write_text(out_dir / "logs/CITATION.md", citations.markdown(methods_text(workflow)))
+            for fault in maps.faults(outputs["metrics"]):
+                log.warning("sub-%s failed QC: %s", label, fault)
+
+        return Job(label, workflow, finish)
+
+    return run_subjects(labels, out_dir, runner, job_for)

@@ -1,0 +1,96 @@
+"""The graphs that generated BIDS trees lead to. Nothing is run."""
+
+from copy import deepcopy
+
+import pytest
+from conftest import MASK, anat, ball, dataset, put
+from nipype.interfaces.base import isdefined
+from nipype.pipeline.engine.utils import generate_expanded_graph
+
+from resectionprep.bids.dataset import Selection, find_subject
+from resectionprep.bids.derivatives import OUTPUTS
+from resectionprep.bids.plan import Planner
+from resectionprep.bids.settings import Settings
+from resectionprep.data import MNI
+from resectionprep.imaging.template import HEAD, shipped_template
+from resectionprep.registration import mni
+from resectionprep.runner import kept
+from resectionprep.workflows.base import methods_text
+from resectionprep.workflows.subject import init_subject_wf
+
+CAVITY = {"cavity", "probability", "views"}
+TABLES = {"remnant", "volumes", "surgical", "extent", "nodes", "node_volumes"}
+PAIRED = {"dseg", "brain", "grey", "removed", "cut_off", "remnant_preop", "nodes_preop", "to_postop", "to_preop"}
+
+
+@pytest.fixture
+def build(tmp_path):
+    def graph(*sessions, **options):
+        scan = shipped_template().head
+        bids = dataset(tmp_path / "bids", a={name: scan.with_data(scan.data + n) for n, name in enumerate(sessions)})
+        settings = Settings(tmp_path / "out", **options)
+        workflow = init_subject_wf(Planner(settings, (bids,)).plan(find_subject(bids, "a", Selection())), settings)
+        flat = generate_expanded_graph(deepcopy(workflow._create_flat_graph()))
+        for node in flat:
+            wired = {field for *_, links in flat.in_edges(node, data=True) for _, field in links["connect"]}
+            needed = node.inputs.trait_names(mandatory=True)
+            assert all(name in wired or isdefined(getattr(node.inputs, name)) for name in needed), node
+        return flat, " ".join(methods_text(workflow))
+
+    return graph
+
+
+def saved(graph):
+    return {node.inputs.output for node in graph if node.name.startswith("export_") and node.name != "export_slices"}
+
+
+def names(graph):
+    return [node.name for node in graph]
+
+
+@pytest.mark.parametrize(
+    ("sessions", "options", "outputs", "words"),
+    [
+        (("preop", "postop"), {}, CAVITY | TABLES | PAIRED, "SyN with the cavity masked"),
+        (("postop",), {}, CAVITY | TABLES, "mirrored other hemisphere"),
+        (("preop", "postop"), {"segment_only": True}, CAVITY, "two-of-three vote"),
+    ],
+)
+def test_each_kind_of_run_saves_its_outputs_and_describes_its_steps(build, sessions, options, outputs, words):
+    graph, methods = build(*sessions, **options)
+    assert saved(graph) == outputs
+    assert methods.count(words) == 1
+    assert ("SyN" in methods) == ("syn" in names(graph))
+
+
+def test_the_preop_scan_is_processed_once_for_several_sessions(build):
+    graph, _ = build("preop", "postop3m", "postop+1y", "postop2y")
+    assert [names(graph).count(name) for name in ("parcellate", "syn", "unet_axial")] == [1, 2, 3]
+
+
+def test_a_supplied_mask_takes_the_networks_place(build, tmp_path):
+    put(anat(tmp_path / "masks", "a", "postop", MASK), ball(HEAD, [-40, 0, -20], 10))
+    graph, methods = build("postop", cavity_masks=tmp_path / "masks")
+    assert ("find" in names(graph), "views" in saved(graph), "supplied by the user" in methods) == (False, False, True)
+
+
+def test_every_declared_output_is_made_by_some_run(build, tmp_path, monkeypatch):
+    monkeypatch.setenv("TEMPLATEFLOW_HOME", str(tmp_path))
+    put(tmp_path / f"tpl-{MNI}/tpl-{MNI}_res-01_T1w.nii.gz", ball(mni.GRID, [0, 0, 0], 50))
+    (contacts := tmp_path / "bids/sub-a/ses-implant/ieeg/sub-a_ses-implant_electrodes.tsv").parent.mkdir(parents=True)
+    contacts.touch()
+    options = {"output_spaces": (MNI,), "reference_image": put(tmp_path / "b0.nii", shipped_template().head)}
+    assert saved(build("postop", **options)[0]) | saved(build("preop", "postop", **options)[0]) == set(OUTPUTS)
+
+
+def test_an_option_changes_the_checksums_of_the_stages_after_it_alone(build):
+    first, second = (
+        {
+            node.fullname: checksum
+            for node, checksum in kept.add_checksums(graph).items()
+            if getattr(node.interface, "kept", 0)
+        }
+        for graph, _ in (build("preop", "postop"), build("preop", "postop", one_cavity=True))
+    )
+    changed = {name.partition("postop_postop_wf.")[2] for name in first if first[name] != second[name]}
+    assert (len(first), changed) == (7, {"cavity_wf.components", "syn"})
