@@ -8,7 +8,7 @@ run several at once.
 
 import tempfile
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,6 +23,7 @@ from resectionprep.bids import derivatives
 from resectionprep.bids.options import take_keywords
 from resectionprep.bids.records import Record
 from resectionprep.bids.settings import Execution, Settings
+from resectionprep.cavity.clicks import Click
 from resectionprep.errors import UsageError
 from resectionprep.qc import SessionResult
 from resectionprep.remnants.table import read_table
@@ -68,6 +69,8 @@ def process_scan(
     *,
     preop: Path | str | None = None,
     mask: Path | str | None = None,
+    inside: Sequence[Sequence[float]] = (),
+    outside: Sequence[Sequence[float]] = (),
     participant_label: str | None = None,
     freesurfer_labels: Path | str | None = None,
     on_event: Listener = lambda _: None,
@@ -83,6 +86,9 @@ def process_scan(
         Where the results go.
     mask
         Your own mask of the cavity, to use in place of the networks'.
+    inside, outside
+        Clicks that mend the outline: points (x, y, z), in the post-op scan's RAS millimetres, in parts of the cavity
+        that it misses and in parts of it that are no cavity.
     participant_label
         For the file names; by default ``01``.
     freesurfer_labels
@@ -100,7 +106,8 @@ def process_scan(
     )
     if options:
         raise UsageError(f"The option {next(iter(options))} is unknown. See resectionprep-scan --help.")
-    label = run_loose(files, participant_label, settings, execution, on_event)
+    clicks = (*(Click.at(point, True) for point in inside), *(Click.at(point, False) for point in outside))
+    label = run_loose(files, clicks, participant_label, settings, execution, on_event)
     cavity, volumes = (derivatives.path_of(out, label, "postop", output) for output in ("cavity", "volumes"))
     table, page, summary = (
         read_table(volumes) if volumes.exists() else None,

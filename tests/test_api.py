@@ -46,7 +46,8 @@ def test_the_single_steps_give_what_the_bids_app_gives(patient, tmp_path):
     assert dice(made["mask"].get_fdata() > 0, voxels(anat(patient, "demo", "postop", MASK)) > 0) > 0.999
     np.testing.assert_array_equal(made["mask"].affine, nib.load("postop.nii.gz").affine)
     assert np.mean(made["labels"].get_fdata() != voxels(anat(patient, "demo", "preop", "seg-DKT_dseg.nii.gz"))) < 1e-3
-    pd.testing.assert_frame_equal(made["table"], read_table(anat(patient, "demo", "postop", TABLE)), rtol=0.02, atol=5)
+    table = read_table(anat(patient, "demo", "postop", TABLE)).assign(basis="user, preop seen")
+    pd.testing.assert_frame_equal(made["table"], table, rtol=0.02, atol=5)
 
 
 def test_a_users_own_workflow_with_one_of_our_nodes(patient):

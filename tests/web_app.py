@@ -1,33 +1,42 @@
-"""What the web app's tests share: a browser, and cases that are finished without running a job."""
+"""What the web app's tests share: browsers, the real command, and studies that need no job to run."""
 
 import shutil
-from contextlib import contextmanager
+import subprocess
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from threading import Thread
+from types import SimpleNamespace
 
-import numpy as np
-from conftest import program, scans
+import psutil
+from conftest import command, program
 from playwright.sync_api import expect, sync_playwright
+from werkzeug.serving import make_server
 
-from resectionprep.cavity.supplied import checksum, read_mask
-from resectionprep.imaging.volume import bounding_box
-from resectionprep.system.files import read_sidecar, sidecar_of, write_json
+from resectionprep.web.app import create_app
+from resectionprep.web.cases.migration import migrate
+from resectionprep.web.cases.store import Store
+from resectionprep.web.jobs import Jobs
 
-PATIENCE_MS = 400_000
-expect.set_options(timeout=PATIENCE_MS / 4)
+PATIENCE_MS = 300_000
+expect.set_options(timeout=PATIENCE_MS / 10)
 
 
 @contextmanager
-def chromium():
+def launched(name="chromium"):
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program("chromium"), args=["--enable-unsafe-swiftshader"])
+        if name == "firefox":  # Playwright drives an unpatched Firefox by WebDriver BiDi.
+            browser = playwright.firefox.launch(channel="moz-firefox", executable_path=program("firefox-esr"))
+        else:
+            browser = playwright.chromium.launch(executable_path=program("chromium"))
         yield browser
         browser.close()
 
 
 @contextmanager
-def watched_tab(browser, link, path=""):
+def watched_tab(browser, link, path="", **options):
     """A tab that agrees to every question, and must meet no error and load nothing from outside `link()`."""
     faults = []
-    tab = browser.new_page(viewport={"width": 1100, "height": 600}, reduced_motion="reduce")
+    tab = browser.new_page(viewport={"width": 1280, "height": 720}, **options)
     tab.set_default_timeout(PATIENCE_MS)
     tab.on("dialog", lambda dialog: dialog.accept())
     tab.on("pageerror", lambda error: faults.append(error))
@@ -39,48 +48,78 @@ def watched_tab(browser, link, path=""):
     assert not faults
 
 
+class Command:
+    """`resectionprep-gui`, running."""
+
+    def __init__(self, *words):
+        self.words = command("resectionprep-gui", "--no-browser", *words)
+        self.start()
+
+    def start(self):
+        self.process = psutil.Popen(self.words, stdout=subprocess.PIPE, text=True, umask=0)
+        self.link = self.process.stdout.readline().split()[1]
+
+    def stop(self):
+        self.process.terminate()
+        self.process.communicate(timeout=60)
+
+
+@contextmanager
+def served(app, browser):
+    """An app in this process, whose jobs stay in the queue. `tab` opens one of its pages."""
+    with ExitStack() as held:
+        server = make_server("127.0.0.1", 0, app, threaded=True)
+        Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
+        held.callback(server.server_close)
+        held.callback(server.shutdown)
+        link = f"http://127.0.0.1:{server.port}/token/"
+        yield SimpleNamespace(
+            tab=lambda path="", **options: held.enter_context(watched_tab(browser, lambda: link, path, **options)),
+            **vars(app.extensions["site"]),
+        )
+
+
+@contextmanager
+def own_app(root):
+    """The app on a folder of cases, as the command sets it up."""
+    with Store(root).opened() as store:
+        jobs = Jobs(store.study, store.jobs, 1, store.settings)
+        for label in migrate(store):
+            jobs.submit(label)
+        yield create_app(jobs, "token", store)
+
+
+def released(root):
+    """What release 70ae1fb really wrote: `bids`, `out`, `model` and `cases`."""
+    shutil.unpack_archive(Path(__file__).parent / "released/70ae1fb.tar.xz", root, filter="data")
+    return root
+
+
+def clone(root, label):
+    """Give the data set `bids` and its results in `out` another subject like sub-demo."""
+    for path in (path for folder in ("bids", "out") for path in sorted((root / folder).rglob("sub-demo*.*"))):
+        target = root / str(path.relative_to(root)).replace("sub-demo", f"sub-{label}")
+        target.parent.mkdir(parents=True, exist_ok=True)
+        content = path.read_bytes()
+        target.write_bytes(content.replace(b"sub-demo", f"sub-{label}".encode()) if path.suffix == ".json" else content)
+
+
 def start(page, name, **files):
     page.fill("[name=name]", name)
     for role, path in files.items():
         page.set_input_files(f"#{role} .{'folder' if path.is_dir() else 'file'}", path)
-    page.get_by_role("button", name="Start").click()
+    page.locator("#start").click()
 
 
-def stored_case(store, demo, case_id="0123456789ab"):
-    """The demo's results as a case, with its record as the first release wrote it. The viewer has the cavity alone."""
-    folder = store.root / "cases" / case_id
-    shutil.copytree(demo / "out", folder / "original", ignore=shutil.ignore_patterns("*.h5"))
-    (folder / "inputs/postop").mkdir(parents=True)
-    shutil.copy(scans(demo)["postop"], folder / "inputs/postop/DOE_JANE.nii.gz")
-    options = {"own_mask": False, "registration": "deformable", "parcellation": "builtin", "one_cavity": False}
-    record = {"name": "demo", "label": "demo", "options": options, "created": 1.7e9, "queued": 1.7e9, "status": "done"}
-    files = {"received": {"postop": [1, 3000]}, "inputs": {"postop": "inputs/postop/DOE_JANE.nii.gz"}}
-    write_json(folder / "case.json", record | {"error": "", "revision": 1} | files)
-    case = store.find(case_id)
-    _write_viewer(case.original, read_mask(case.output("cavity")))
-    return case
+def until(page, condition):
+    for _ in range(2400):
+        if condition():
+            return
+        page.wait_for_timeout(50)
+    raise AssertionError("It did not happen.")
 
 
-def _write_viewer(results, mask):
-    box, folder = bounding_box(mask.data), results / "sub-demo/viewer"
-    inside = mask.crop(box)
-    middle, parts = np.array(inside.grid.shape) // 2, {"start": [part.start for part in box], "places": {}}
-    sites = [{"title": "Right, 30 ml", "place": middle.tolist()}, {"title": "Left, 0.06 ml", "place": [1, 1, 1]}]
-    write_json(folder / "box.json", parts | {"shape": inside.grid.shape, "middle": middle.tolist(), "sites": sites})
-    for name, data in {
-        "postop": inside.data * 99,
-        "mask": inside.data,
-        "labels": np.where(inside.data, 53, 17),
-    }.items():
-        inside.with_data(data.astype(np.uint8)).save(folder / f"{name}.nii.gz")
-
-
-def finish_correction(jobs, case_id):
-    """Stand in for the job that measures a case's draft: the results are the first ones, with the new mask."""
-    with jobs.store.lock:
-        case = jobs.store.find(case_id)
-        made, mask = shutil.copytree(case.original, case.folder / "unfinished"), read_mask(case.draft)
-        cavity = shutil.copy(case.draft, case.output("cavity", made))
-        write_json(sidecar_of(cavity), read_sidecar(cavity) | {"VoxelChecksum": checksum(mask)})
-        _write_viewer(made, mask)
-        jobs._finish(case, 0)
+def spot(page, across=0, down=0):
+    """A point of the window, in pixels from the middle of the first slice."""
+    box = page.locator("#stage canvas").first.bounding_box()
+    return box["x"] + box["width"] / 2 + across, box["y"] + box["height"] / 2 + down

@@ -20,11 +20,12 @@ FORMAT_KEY = "ResectionprepFormatVersion"
 OUTPUTS: dict[str, dict] = json.loads((DATA / "outputs.json").read_text(encoding="utf-8"))
 ENTITIES = ("space", "from", "to", "mode", "seg", "label", "desc")
 REPLACED = "replaced"  # The folder that keeps people's masks when a run replaces them.
+REVIEW = "review"  # The folder of people's corrections and ratings.
 STAGES = "stages"  # The folder that keeps the results of the slow stages.
 _NOT_BIDS = [
     *("*.html", "*.pdf", "*_xfm.*", "*_volumes.tsv", "*_volumes.json", "*_measures.*", "*_lut.txt"),
     "*_desc-views_dseg.*",  # BIDS has no `label` on a dseg.
-    *("logs", "figures", "viewer", "atlases", "group*", REPLACED, STAGES),
+    *("logs", "figures", "viewer", "atlases", "group*", REPLACED, REVIEW, STAGES),
 ]
 # As MRtrix numbers them: cortex, deep grey matter, white matter and fluid.
 _FIVE_TISSUES = {"cortex": 1, "cerebellum": 1, "deep": 2, "hippocampus": 2, "amygdala": 2, "white": 3, "fluid": 4}

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from resectionprep import qc
@@ -10,13 +11,19 @@ from resectionprep.bids import derivatives
 from resectionprep.bids.chronology import in_order
 from resectionprep.bids.corrections import CORRECTABLE, MaskFiles, sessions_with_masks
 from resectionprep.bids.dataset import Selection, has_postop
+from resectionprep.bids.ratings import read_reviews
 from resectionprep.bids.records import FAILED, NO_POSTOP, Record
+from resectionprep.bids.review import unused_correction
+from resectionprep.errors import UserError
+from resectionprep.qc.review import UNUSABLE, reviews_of
 from resectionprep.remnants.table import read_table
+from resectionprep.system.files import without_folders
 
 MISSING, EDITED = "missing", "edited"
 _NOT_RUN = "The participant level has no result for this subject."
+_RUN_AGAIN = "Run the participant level again."
 # Doubtful cases first.
-ORDER = (FAILED, EDITED, qc.FAIL, qc.NO_CAVITY, MISSING, qc.WARN, qc.PASS, NO_POSTOP)
+ORDER = (FAILED, EDITED, qc.FAIL, qc.NO_CAVITY, MISSING, qc.ACCEPTED, qc.WARN, qc.PASS, UNUSABLE, NO_POSTOP)
 # Columns that were released under another name.
 _RENAMED = {"hippocampus_left_length_mm": "hippocampus_remaining_length_mm"}
 
@@ -49,26 +56,43 @@ class Member:
     def status(self) -> str:
         return self.result.status
 
+    @property
+    def review(self) -> dict[str, str]:
+        """The group tables' columns on what reviewers said, and on why there are no numbers."""
+        said = {name: dict.fromkeys(getattr(r, name) for r in self.result.reviews) for name in ("reviewer", "comment")}
+        cells = {"rating": self.result.rating} | {name: "; ".join(filter(None, texts)) for name, texts in said.items()}
+        reasons = {UNUSABLE: f"rated unusable: {cells['comment']}", qc.FAIL: f"QC failed: {self.remark}"}
+        reason = reasons.get(self.status, f"{self.status}: {self.remark}").removesuffix(": ")
+        return {k: v or "n/a" for k, v in (cells | {"excluded_because": "" if self.result.usable else reason}).items()}
+
     def path(self, output: str) -> Path:
         return derivatives.path_of(self.out_dir, self.label, self.session, output)
 
     def table(self, output: str) -> pd.DataFrame | None:
         if not (self.processed and self.path(output).exists()):
             return None
-        return read_table(self.path(output)).rename(columns=_RENAMED)
+        table = read_table(self.path(output)).rename(columns=_RENAMED).assign(status=self.status)
+        unknown = [] if self.result.usable else table.filter(regex="^(resected|remnant|disconnected)_").columns
+        return table.assign(**dict.fromkeys(unknown, np.nan))
 
 
 def _member(out_dir: Path, label: str, session: str, remarks: list[str]) -> Member:
-    masks = [MaskFiles(out_dir, label, session, output) for output in CORRECTABLE]
-    if edits := [file.name for mask in masks for file in mask.unused_edits()]:
-        remark = (
-            f"The numbers were not made from {', '.join(edits)} as it is now. Copy the output folder and run the "
-            "participant level with the copy as --cavity-masks, or remove the file."
-        )
+    masks = cavity, _ = [MaskFiles(out_dir, label, session, output) for output in CORRECTABLE]
+    try:
+        edits = [file.name for mask in masks for file in (*mask.unused_edits(), unused_correction(mask)) if file]
+    except UserError as error:
+        return Member.without_result(out_dir, label, EDITED, without_folders(str(error)), session)
+    if edits:
+        remark = f"The numbers were not made from {', '.join(dict.fromkeys(edits))} as it is now. {_RUN_AGAIN}"
         return Member.without_result(out_dir, label, EDITED, remark, session)
-    if not (masks[0].sidecar and masks[0].current_checksum()):
+    if not (cavity.sidecar and cavity.current_checksum()):
         return Member.without_result(out_dir, label, MISSING, "Its mask is missing or damaged: run it again.", session)
-    result = qc.SessionResult.from_sidecar(masks[0].sidecar)
+    stored = qc.SessionResult.from_sidecar(cavity.sidecar)
+    result = replace(
+        stored, reviews=reviews_of(read_reviews(out_dir, label, session), [cavity.sidecar["VoxelChecksum"]])
+    )
+    if result.usable and not stored.usable:
+        return Member.without_result(out_dir, label, EDITED, f"Its rating allows numbers. {_RUN_AGAIN}", session)
     return Member(out_dir, label, session, result, " ".join([*remarks, *result.warnings]))
 
 

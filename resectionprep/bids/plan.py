@@ -7,10 +7,12 @@ from pathlib import Path
 from resectionprep.bids.corrections import FORMATS, MaskFiles, automatic_checksums, stray_masks
 from resectionprep.bids.dataset import Scan, Subject
 from resectionprep.bids.settings import Settings
+from resectionprep.cavity.clicks import Click
 from resectionprep.cavity.expectation import Expectation, read_expectations
 from resectionprep.errors import BadDataError, MissingInputError, UsageError
 from resectionprep.imaging.conform import Source
 from resectionprep.parcellation import freesurfer
+from resectionprep.qc.review import Review
 from resectionprep.registration.mni import template_file
 from resectionprep.remnants.atlas import Atlas, atlas_name, named_space, names_file
 from resectionprep.remnants.electrodes import Electrodes, find_electrodes
@@ -31,6 +33,8 @@ class Postop:
     removed: Path | None = None
     reference: Path | None = None
     reference_role: str = "either"
+    reviews: tuple[Review, ...] = ()
+    clicks: tuple[Click, ...] = ()
 
 
 @dataclass(frozen=True)

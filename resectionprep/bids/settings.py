@@ -26,7 +26,7 @@ class Settings:
     output_spaces: tuple[str, ...] = option((), "also write results in this space", bids_only=True, choices=[MNI])
     reference_image: Path | None = option(None, "a DWI or BOLD image; may hold {subject}", file, bids_only=True)
     surgery_table: Path | None = option(None, "participant_id, side and lobe, for QC to check", file, bids_only=True)
-    viewer: bool = option(False, "also write the volumes that the web app shows")
+    viewer: bool = option(False, "also write both scans, the mask and the regions on one grid, without the face")
     random_seed: int = option(1, "for the registration", positive)
 
 

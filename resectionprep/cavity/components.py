@@ -84,4 +84,4 @@ def operated_side(parts: list[Site], cavity: Volume) -> tuple[str, tuple[Site, .
         near_mm3 = float(near.sum() * cavity.grid.voxel_mm3)
         return side not in (site.side, "bilateral") or (site.volume_mm3 < _SPECK_MM3 and near_mm3 < site.volume_mm3 + 1)
 
-    return side, tuple(replace(site, outlying=site.volume_mm3 < least_mm3 and outlying(site)) for site in parts)
+    return side, tuple(replace(site, outlying=bool(site.volume_mm3 < least_mm3 and outlying(site))) for site in parts)

@@ -9,6 +9,8 @@ from resectionprep.imaging.template import shipped_template
 from resectionprep.imaging.volume import Grid, Volume
 
 FINDER_INPUTS = 6
+MENDER_INPUTS = FINDER_INPUTS + 3
+_CLICK_SIGMA = 2.0  # In voxels of 2 mm.
 # An outliner sees the post-op scan, the pre-op scan and the finder's answer at these distances from its slice.
 _OFFSETS_MM = ((-4, -2, -1, 0, 1, 2, 4), (-2, -1, 0, 1, 2), (-3, 0, 3))
 OUTLINER_INPUTS = sum(map(len, _OFFSETS_MM)) + 1
@@ -58,3 +60,17 @@ def paper_slices(image: np.ndarray, view: str) -> np.ndarray:
 def paper_scale(image: np.ndarray) -> np.ndarray:
     """A standardised image on the paper's scale of 0 to 1."""
     return np.minimum(image * np.float32(_PAPER_WHITE), 1)
+
+
+def mender_input(channels: np.ndarray, mask: np.ndarray, inside: np.ndarray, outside: np.ndarray) -> np.ndarray:
+    """A box of `finder_input`, then the outline so far, and a Gaussian around the clicks of each kind.
+
+    The clicks are (n, 3) positions in the box's voxels.
+    """
+    voxels, extra = np.indices(mask.shape, np.float32), [mask]
+    for clicks in (inside, outside):
+        squared = np.full(mask.shape, np.inf)
+        for click in clicks:
+            squared = np.minimum(squared, ((voxels - click[:, None, None, None]) ** 2).sum(0))
+        extra.append(2 * np.exp(-squared / (2 * _CLICK_SIGMA**2)))
+    return np.concatenate([channels, np.stack(extra, axis=-1)], axis=-1, dtype=np.float32)

@@ -14,7 +14,7 @@ from resectionprep.imaging.template import shipped_template
 from resectionprep.imaging.volume import Volume
 
 _NEAR_BRAIN_MM = 10
-_SCALP_MM = 20  # From the brain: no cavity reaches further out.
+SCALP_MM = 20  # From the brain: no cavity reaches further out.
 
 
 def checksum(mask: Volume) -> str:
@@ -59,7 +59,7 @@ def read_supplied_mask(path: Path, scan: Path, to_template: np.ndarray, other_sc
     outside_mm = sample(shipped_template().outside_mm, apply_affine(to_template, points), order=0, mode="nearest")
     if volume_mm3(result) < 0.5 * volume_mm3(mask) or np.mean(outside_mm <= _NEAR_BRAIN_MM) < 0.7:
         raise BadDataError(f"{path} does not lie in its scan's brain. Was it drawn on another scan or space?")
-    if stray := np.count_nonzero(outside_mm > _SCALP_MM):
+    if stray := np.count_nonzero(outside_mm > SCALP_MM):
         x, y, z = points[outside_mm.argmax()]
         raise BadDataError(
             f"{path} has {stray * mask.grid.voxel_mm3:.0f} mm³ of paint outside the head, as at "

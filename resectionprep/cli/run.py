@@ -44,6 +44,7 @@ def _participants(args: argparse.Namespace, settings: Settings, links: dict[str,
     from resectionprep.bids.dataset import find_subject, has_postop
     from resectionprep.bids.plan import Planner
     from resectionprep.parcellation import antspynet
+    from resectionprep.runner.again import as_record
     from resectionprep.runner.engine import Runner
     from resectionprep.runner.participants import pass_over, prepare, run_participants
     from resectionprep.runner.subjects import exit_code
@@ -59,7 +60,11 @@ def _participants(args: argparse.Namespace, settings: Settings, links: dict[str,
         lacking = []
     wanted = [label for label in labels if label not in lacking]
     failures = run_participants(
-        wanted, lambda label: planner.plan(find_subject(args.bids_dir, label, selection)), settings, runner
+        wanted,
+        lambda label: planner.plan(find_subject(args.bids_dir, label, selection)),
+        settings,
+        runner,
+        options=as_record(settings, selection),
     )
     pass_over(lacking, settings.out_dir)
     return exit_code(failures)
@@ -71,6 +76,9 @@ def job(args: argparse.Namespace) -> int:
     for data_set in links.values():
         for written in filter(None, (args.out_dir, args.work_dir)):
             require_outside(written, data_set)
+    from resectionprep.bids.ratings import require_known
+
+    require_known(args.out_dir, args.bids_dir)
     if args.analysis_level == "participant":
         return _participants(args, settings, links, labels)
     from resectionprep.group.outputs import write_group

@@ -16,6 +16,9 @@ def build_parser() -> Parser:
     add("-o", "--out-dir", type=folder, metavar="DIR", required=True, help="where the results go")
     add("--preop", type=file, metavar="FILE", help="the T1w before surgery")
     add("--mask", type=file, metavar="FILE", help="your own mask of the cavity, on the post-op scan")
+    for flag, about in (("--inside", "a missed part of the cavity"), ("--outside", "a wrong part of the outline")):
+        about = f"a click in {about}, in the scan's RAS millimetres; repeatable"
+        add(flag, type=float, nargs=3, metavar=("X", "Y", "Z"), action="append", default=[], help=about)
     add("--participant-label", metavar="LABEL", help="for the file names; default: 01")
     add("--freesurfer-labels", type=file, metavar="FILE", help="aparc.DKTatlas+aseg.mgz of the pre-op scan")
     common.add_options(add, Settings, bids=False)

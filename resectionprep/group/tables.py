@@ -19,7 +19,7 @@ def long_table(cohort: list[Member]) -> pd.DataFrame:
         table = member.table("volumes")
         if table is None:
             table = blank_table(member.result)
-        parts.append(table.assign(**member.who)[[*member.who, *table.columns]])
+        parts.append(table.assign(**member.who)[[*member.who, *table.columns]].assign(rating=member.review["rating"]))
     return pd.concat(parts, ignore_index=True)
 
 
@@ -45,6 +45,9 @@ def _row(sessions: list[Member], estimated: bool) -> dict:
     side, others = member.result.side, [other.session for other in sessions if other is not member]
     row: dict = member.who | {"other_sessions": " ".join(others) or "n/a", "status": member.status}
     row |= {"basis": member.result.basis, "side": side}
+    row |= member.review
+    if member.result.usable and not usable(member):
+        row["excluded_because"] = "estimated without a pre-op scan; see --include-estimated"
     row["cavity_mm3"] = member.result.volume_mm3 if member.result.usable else None
     if usable(member) and (table := member.table("volumes")) is not None:
         tissue = table[~table["index"].isin(indices("fluid"))]

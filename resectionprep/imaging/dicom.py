@@ -19,6 +19,15 @@ IMAGE_SUFFIXES = (".nii", ".nii.gz", ".mgz", ".mgh")
 _NO_DICOM = 2  # An exit code of dcm2niix.
 
 
+class SeveralSeriesError(BadDataError):
+    """`titles` are those of the series that could be the T1w, by their `Series.key`."""
+
+    def __init__(self, given: Path, titles: dict[str, str]):
+        listed = "; ".join(titles.values())
+        super().__init__(f"{given} holds several series that could be the T1w: {listed}. Give one of them alone.")
+        self.titles = titles
+
+
 def is_dicom(path: Path) -> bool:
     """A folder, a zip, or a DICOM file by any name: scanners write them with no suffix."""
     if path.is_dir() or path.suffix.lower() in (".zip", ".dcm"):
@@ -48,7 +57,7 @@ def _unpack(archive: Path, folder: Path) -> None:
 
 def _run_dcm2niix(folder: Path, made: Path) -> tuple[int, str]:
     """Its exit code and all that it printed. The sidecars name the patient, so that titles can leave the name out."""
-    words = [dcm2niix.bin, "-g", "i", "-b", "y", "-ba", "n", "-c", "", "-z", "n", "-d", "9", "-f", "%k_%s", "-o"]
+    words = [dcm2niix.bin, "-g", "i", "-b", "y", "-ba", "n", "-c", "", "-z", "n", "-d", "9", "-f", "%k_%t_%s", "-o"]
     # The folder is often named for the patient, and other users can read a command line.
     done = subprocess.run(
         [*words, made.resolve(), "."], cwd=folder, capture_output=True, text=True, errors="replace", check=False
@@ -70,22 +79,22 @@ def _unconverted(given: Path, folder: Path, code: int, said: str) -> BadDataErro
     return BadDataError(f"{given} {cause}. dcm2niix says: {' '.join([*dict.fromkeys(complaints)][-3:])}")
 
 
-def _choose(given: Path, visit: list[Series]) -> Series:
+def _choose(given: Path, visit: list[Series], key: str | None) -> Series:
     if len({series.image.name.partition("_")[0] for series in visit if not series.fault}) > 1:
         raise BadDataError(f"{given} holds scans from several visits: give the one that is meant alone.")
     if not (found := candidates(visit)):
         causes = dict.fromkeys(f"{series.title} {series.fault or 'is not T1-weighted'}" for series in visit)
         raise BadDataError(f"{given} holds no T1-weighted MRI of the head: {'; '.join(causes)}.")
+    found = [series for series in found if series.key == key] or found
     if len(found) > 1:
-        titles = "; ".join(series.title for series in found)
-        raise BadDataError(f"{given} holds several series that could be the T1w: {titles}. Give one of them alone.")
+        raise SeveralSeriesError(given, {series.key: series.title for series in found})
     return found[0]
 
 
-def convert(given: Path, scratch: Path) -> Series:
+def convert(given: Path, scratch: Path, key: str | None = None) -> Series:
     """The T1-weighted series in a folder, zip, DICOMDIR or multi-frame file, converted in the empty folder `scratch`.
 
-    Raises a `BadDataError` that names the cause if there is none, or more than one.
+    Raises a `BadDataError` that names the cause if there is none, or several and none with this `key`.
     """
     folder, made = scratch / "dicom", scratch / "nifti"
     made.mkdir()
@@ -101,7 +110,7 @@ def convert(given: Path, scratch: Path) -> Series:
     # The series that failed may have been the T1w, for which its reformat or another contrast must not stand in.
     if not visit or (code and not any(series.t1_weighted and not series.derived for series in visit)):
         raise _unconverted(given, folder, code, said)
-    chosen = _choose(given, visit)
+    chosen = _choose(given, visit, key)
     if any(made.glob(f"{chosen.image.stem}_Eq_*")) or (len(visit) == 1 and "issing images" in said):
         raise BadDataError(
             f"{given} has missing or unevenly spaced slices in {chosen.title}, which would make volumes wrong."

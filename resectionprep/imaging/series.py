@@ -2,13 +2,10 @@
 
 import json
 import re
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import nibabel as nib
-
-from resectionprep.system.files import read_sidecar, sidecar_of, write_json
 
 _FEWEST_SLICES = 15
 _LONGEST_GRADIENT_ECHO_S, _LONGEST_ECHO_S, _LONGEST_REPETITION_S = 0.015, 0.045, 1.0
@@ -50,6 +47,17 @@ class Series:
         details = [f"{name} {self.header[key] * 1000:.4g} ms" for name, key in times.items() if self.header.get(key)]
         number, details = self.header.get("SeriesNumber", 0), [f"{self.shape[2]} slices", *details]
         return f"series {number}" + f' "{self.description}"' * bool(named) + f" ({', '.join(details)})"
+
+    @property
+    def key(self) -> str:
+        """What tells it from the other series of its visit."""
+        return self.image.stem.split("_", 2)[2]
+
+    @property
+    def date(self) -> str:
+        """The day of the scan as YYYY-MM-DD; empty if the header does not give it."""
+        day = re.match(r"[^_]*_((?:19|20)\d\d)(\d\d)(\d\d)", self.image.name)  # As `dicom` has it named.
+        return "-".join(day.groups()) if day else ""
 
     @property
     def types(self) -> set[str]:
@@ -99,21 +107,10 @@ class Series:
         """Whether it is a reformat or the like, made from another series."""
         return "DERIVED" in self.types and not self.types & _COMBINED
 
-    def describe(self, copy: Path) -> None:
-        """Leave the `title`, and nothing else of the header, in the sidecar of a copy of the image."""
-        write_json(sidecar_of(copy), {"DicomSeries": self.title})
-
     def echoes(self, visit: list["Series"]) -> list["Series"]:
         """The images of the `visit` that belong to the same DICOM series, this one included."""
         keys = ("SeriesInstanceUID", "SeriesNumber")
         return [other for other in visit if all(other.header.get(key) == self.header.get(key) for key in keys)]
-
-
-def series_of(image: Path) -> str | None:
-    """The title that `Series.describe` left beside an image, if any."""
-    with suppress(OSError, ValueError, LookupError, TypeError):
-        return read_sidecar(image)["DicomSeries"]
-    return None
 
 
 def candidates(visit: list[Series]) -> list[Series]:

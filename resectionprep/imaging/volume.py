@@ -150,6 +150,12 @@ def bounding_box(mask: np.ndarray, margin: float | np.ndarray = 0) -> Box:
     return tuple(box)
 
 
+def window(centre: np.ndarray, sides: tuple[int, ...], shape: tuple[int, ...]) -> Box:
+    """The box with these `sides` that lies within `shape`, as near to the `centre` as it can."""
+    start = np.clip(centre - np.array(sides) / 2, 0, np.array(shape) - sides).astype(int)
+    return tuple(slice(low, low + side) for low, side in zip(start, sides, strict=True))
+
+
 def nearest_rigid(affine: np.ndarray, centre: np.ndarray) -> np.ndarray:
     """The rotation closest to `affine`, placed so that both send `centre` to the same point."""
     rotation, _ = linalg.polar(affine[:3, :3])

@@ -5,6 +5,7 @@ from nipype.interfaces.base import traits
 
 from resectionprep import qc
 from resectionprep.cavity import components, earlier, networks, supplied
+from resectionprep.cavity.clicks import Click, Mender
 from resectionprep.cavity.encoding import VIEWS
 from resectionprep.data import DATA
 from resectionprep.imaging.conform import Source
@@ -143,6 +144,22 @@ class Components(Stage):
             "views": networks.view_votes([view.moved(to_scan) for view in views], grid),
             "metrics": qc.outline.network_metrics(views, kept, found, given.alone, given.defect),
         }
+
+
+class MendMask(Stage):
+    """Add or remove the parts of a mask that a user has clicked on."""
+
+    heavy, output_spec = True, _MaskOutputs
+
+    class input_spec(_PlacedInputs):
+        mask = Labels("the mask so far, on the post-op scan's grid")
+        to_template = Affine("that scan's affine to the template, from Locate")
+        clicks = traits.List(traits.Instance(Click), mandatory=True, desc="in the order in which they are applied")
+
+    def compute(self, given: Given) -> dict:
+        mender = Mender.of(given.postop, given.preop, given.to_template)
+        mask = mender.mend_all(given.mask.with_data(given.mask.data > 0), given.clicks)
+        return {"mask": mask, "probability": mask.with_data(mask.data.astype(np.float32))}
 
 
 class EarlierCavity(Stage):

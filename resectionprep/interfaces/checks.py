@@ -7,12 +7,14 @@ from nipype.interfaces.base import traits
 
 from resectionprep import qc
 from resectionprep.cavity.expectation import Expectation, expectation_metrics
+from resectionprep.cavity.supplied import checksum
 from resectionprep.imaging.preparation import fluid_limit
 from resectionprep.imaging.template import shipped_template
 from resectionprep.interfaces.base import Given, Inputs, Outputs, Stage
 from resectionprep.interfaces.registration import CavityInputs
 from resectionprep.interfaces.traits import Affine, Labels, Result, Transforms, View, metrics
 from resectionprep.qc import supplied
+from resectionprep.qc.review import Review, reviews_of
 from resectionprep.remnants.coverage import regions_out_of_view
 
 
@@ -69,6 +71,7 @@ class Assess(Stage):
         removed = Labels("the removed tissue, on the pre-op scan", optional=True)
         preop_to_template = Affine("the pre-op scan's affine to the template", optional=True)
         expected = traits.Instance(Expectation, desc="the side and lobes that the surgery table states")
+        reviews = traits.List(traits.Instance(Review), desc="the session's ratings; those of other masks are left out")
         notes = traits.List(traits.Str, desc="what could not be done")
 
     class output_spec(Outputs):
@@ -79,5 +82,6 @@ class Assess(Stage):
         measured |= expectation_metrics(given.cavity, given.to_template, given.expected or Expectation())
         result = qc.SessionResult.judge(given.cavity, given.removed, given.to_template, measured, given.basis)
         unseen = tuple(regions_out_of_view(given.postop_view, given.to_template))
-        result = replace(result, out_of_view=unseen, preop_to_template=given.preop_to_template)
+        reviews = reviews_of(given.reviews or (), [checksum(given.cavity)])
+        result = replace(result, reviews=reviews, out_of_view=unseen, preop_to_template=given.preop_to_template)
         return {"result": result.with_notes(*given.notes or ())}

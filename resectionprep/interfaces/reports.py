@@ -32,11 +32,11 @@ class SessionReport(Stage):
         removed = Labels("the removed tissue", optional=True)
         warp = Transforms("from MaskedSyN", optional=True)
         picture = traits.Dict(desc="from ToReference")
-        viewer = traits.Bool(desc="also write the volumes that the web app shows")
+        viewer = traits.Bool(desc="also write the scans, the mask and the regions on one grid")
 
     class output_spec(Outputs):
         section = AnyFile("the text, tables and pictures, as JSON")
-        files = files("the thumbnail, and any volumes for the web app")
+        files = files("the thumbnail, and any volumes for a viewer")
 
     def compute(self, given: Given) -> dict:
         views, sites = Views.of(given.cavity, given.to_template), given.result.sites

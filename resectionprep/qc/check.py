@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 PASS, WARN, FAIL, NO_CAVITY = "pass", "warn", "fail", "no cavity found"
+ACCEPTED = "accepted by reviewer"  # After quality control had failed it.
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,12 @@ from resectionprep.cavity.components import Site, describe, operated_side
 from resectionprep.imaging.masks import volume_mm3
 from resectionprep.imaging.volume import Volume
 from resectionprep.qc import verdict
-from resectionprep.qc.check import FAIL, NO_CAVITY, PASS, WARN, Finding
+from resectionprep.qc.check import ACCEPTED, FAIL, NO_CAVITY, PASS, WARN, Finding
 from resectionprep.qc.extent import UNSEEN_CAVITY
+from resectionprep.qc.review import UNUSABLE, Review, worst_rating
+
+_HEADLINES = {FAIL: "; QC failed", WARN: "; QC has warnings", UNUSABLE: "; rated unusable"}
+_HEADLINES[ACCEPTED] = "; QC failed, but a reviewer accepted it"
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,7 +24,7 @@ class SessionResult:
 
     Attributes
     ----------
-    status
+    qc_status
         The verdict of quality control: ``pass``, ``warn``, ``fail`` or ``no cavity found``.
     basis
         Who drew the mask (``networks`` or ``user``) and, after a full run, ``preop seen`` or ``preop estimated``.
@@ -34,9 +38,11 @@ class SessionResult:
         The regions of which the post-op scan misses a tenth or more.
     postop_to_template, preop_to_template
         The 4×4 affines that take each scan's RAS millimetres to MNI152NLin2009cAsym.
+    reviews
+        People's ratings of this very mask, and their comments.
     """
 
-    status: str
+    qc_status: str
     basis: str
     found: bool = False
     volume_mm3: float | None = None
@@ -47,6 +53,7 @@ class SessionResult:
     out_of_view: tuple[str, ...] = ()
     postop_to_template: np.ndarray | None = None
     preop_to_template: np.ndarray | None = None
+    reviews: tuple[Review, ...] = ()
 
     @classmethod
     def judge(
@@ -62,9 +69,20 @@ class SessionResult:
         return cls(verdict.status(findings, found), basis, found, size, side, sites, findings, (), (), to_template)
 
     @property
+    def rating(self) -> str:
+        return worst_rating(self.reviews)
+
+    @property
+    def status(self) -> str:
+        """The verdict of quality control, unless a reviewer has rejected the mask or accepted a failed one."""
+        if self.rating == UNUSABLE:
+            return UNUSABLE
+        return ACCEPTED if self.rating and self.found and self.qc_status == FAIL else self.qc_status
+
+    @property
     def usable(self) -> bool:
         """Whether the numbers may be used. If not, what was removed is unknown: it is n/a, and never 0."""
-        return self.status in (PASS, WARN)
+        return self.status in (PASS, WARN, ACCEPTED)
 
     @property
     def estimated(self) -> bool:
@@ -86,7 +104,7 @@ class SessionResult:
         text = "resection known from the supplied pre-op mask alone" if self.found else NO_CAVITY
         if self.volume_mm3 and (count := len(self.sites)):
             text = f"{self.side} cavity of {self.volume_mm3 / 1000:.1f} ml" + f" in {count} parts" * (count > 1)
-        return text + {FAIL: "; QC failed", WARN: "; QC has warnings"}.get(self.status, "")
+        return text + _HEADLINES.get(self.status, "")
 
     def with_notes(self, *notes: str) -> SessionResult:
         return replace(self, notes=(*self.notes, *notes))
@@ -97,8 +115,12 @@ class SessionResult:
             {"Check": f.check, "Value": f.value, "Level": f.level} | ({"Message": f.message} if f.message else {})
             for f in self.findings
         ]
-        qc = {"Status": self.status, "Findings": findings}
-        sidecar = {"Summary": self.headline, "CavityFound": self.found, "Basis": self.basis, "QC": qc}
+        qc = {"Status": self.qc_status, "Findings": findings}
+        sidecar: dict = {"Summary": self.headline, "CavityFound": self.found, "Basis": self.basis, "QC": qc}
+        if self.reviews:
+            sidecar["Reviews"] = [
+                {"Rating": r.rating, "Comment": r.comment, "Reviewer": r.reviewer} for r in self.reviews
+            ]
         sites = [
             {"VolumeMm3": s.volume_mm3, "Side": s.side, "CentreMm": list(s.centre_mm), "Outlying": s.outlying}
             for s in self.sites
@@ -114,7 +136,7 @@ class SessionResult:
         """Read the sidecar of a cavity's mask, as any release wrote it."""
         sites, findings = sidecar["Components"], sidecar["QC"]["Findings"]
         return cls(
-            status=sidecar["QC"]["Status"],
+            qc_status=sidecar["QC"]["Status"],
             basis=sidecar["Basis"],
             found=sidecar["CavityFound"],
             volume_mm3=sidecar["VolumeMm3"],
@@ -122,6 +144,7 @@ class SessionResult:
             sites=tuple(Site(s["VolumeMm3"], s["Side"], tuple(s["CentreMm"]), s.get("Outlying", False)) for s in sites),
             findings=tuple(Finding(f["Check"], f["Level"], f.get("Value"), f.get("Message")) for f in findings),
             notes=tuple(sidecar["Notes"]),
+            reviews=tuple(Review(r["Rating"], r["Comment"], r["Reviewer"]) for r in sidecar.get("Reviews", ())),
             out_of_view=tuple(sidecar.get("OutOfView", ())),
             postop_to_template=np.array(sidecar["PostopToTemplate"]) if "PostopToTemplate" in sidecar else None,
             preop_to_template=np.array(sidecar["PreopToTemplate"]) if "PreopToTemplate" in sidecar else None,

@@ -6,6 +6,7 @@ from resectionprep import qc
 from resectionprep.cavity.components import Site
 from resectionprep.parcellation.regions import BY_INDEX, HIPPOCAMPUS, indices
 from resectionprep.qc import SessionResult
+from resectionprep.qc.review import UNUSABLE
 
 LEAST_PERCENT = 0.5
 _LEAST_MM3 = 50  # For a region whose percentage is not known.
@@ -13,7 +14,7 @@ DISCLAIMER = "A research tool, not a medical device: check the outline before us
 _FAILED = "Resected and remnant volumes are n/a, and the mask should not be used unchecked."
 _MISSED = (
     "Resected and remnant volumes are n/a, not 0. If this person was operated on, the cavity was missed: "
-    "draw it, and give it as your own mask."
+    "click in it or draw it in resectionprep-gui, or give your own mask."
 )
 _ESTIMATED = (
     "No pre-op scan was used, so what lay in the cavity was estimated from the other hemisphere. "
@@ -49,7 +50,13 @@ def site_title(site: Site) -> str:
 
 def _notes(result: SessionResult, table: pd.DataFrame | None) -> list[dict]:
     notes = []
-    if result.status == qc.FAIL:
+    if result.status == UNUSABLE:
+        notes.append((qc.FAIL, "Rated unusable.", "Resected and remnant volumes are n/a."))
+    elif result.status == qc.ACCEPTED:
+        notes.append(
+            (qc.WARN, "Accepted by a reviewer.", "QC failed, as below, and the numbers are given all the same.")
+        )
+    elif result.status == qc.FAIL:
         notes.append((qc.FAIL, "QC failed.", _FAILED))
     elif not result.found:
         notes.append((qc.WARN, "No cavity found.", _MISSED))
@@ -127,9 +134,11 @@ def section_content(
         "session": session,
         "headline": line[0].upper() + line[1:],
         "notes": _notes(result, table),
-        "figures": list((figures | {"QC": result.status}).items()),
+        "figures": list(
+            (figures | {"QC": result.qc_status} | ({"Rating": result.rating} if result.rating else {})).items()
+        ),
         "tables": [(title, rows) for title, rows in tables.items() if rows],
         "totals": totals,
         "checks": [(qc.CHECKS[found.check].title, number(found.value, 2), found.level) for found in checks],
-        "inputs": [*inputs, _OUTLINE[result.drawn_by_user]],
+        "inputs": [*inputs, _OUTLINE[result.drawn_by_user], *(f"Review: {review}" for review in result.reviews)],
     }

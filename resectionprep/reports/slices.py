@@ -84,7 +84,7 @@ def write_volumes(
     warp: Warp | None,
     sites: Sequence[Site] = (),
 ) -> list[Path]:
-    """For the web app: on a box of the cavity's own grid, so that a correction needs no resampling.
+    """For `--viewer`: the scans, the mask and the regions on one box of the cavity's own grid.
 
     `box.json` has that box's first voxel and shape, and in its voxels the middle of the cavity, of each of its `sites`
     and of each region.

@@ -10,10 +10,10 @@ from resectionprep.bids.dataset import LABEL, Scan
 from resectionprep.bids.plan import Plan, Postop
 from resectionprep.bids.records import Record
 from resectionprep.bids.settings import Execution, Settings
+from resectionprep.cavity.clicks import Click
 from resectionprep.errors import UsageError
 from resectionprep.imaging.conform import Source
 from resectionprep.imaging.dicom import convert, is_dicom
-from resectionprep.imaging.series import series_of
 from resectionprep.runner.engine import Runner
 from resectionprep.runner.events import Listener
 from resectionprep.runner.participants import prepare, run_participants
@@ -46,7 +46,7 @@ def _read(given: Path, session: str, scratch: Path) -> _LooseScan:
         series: str | None = chosen.title
     else:
         Source.open(given).require_3d()  # Before the checksum, which takes minutes for a huge file.
-        path, series = given, series_of(given)
+        path, series = given, None
     if series:
         log.info("The %s scan is DICOM %s", session, series)
     title = f"DICOM {series}" if series else f"the file whose SHA-256 begins with {digest(path)[:12]}"
@@ -79,7 +79,12 @@ def _check_output(out_dir: Path, inputs: list[Path], work_dir: Path | None) -> N
 
 
 def run_loose(
-    files: dict[str, Path], participant_label: str | None, settings: Settings, execution: Execution, listen: Listener
+    files: dict[str, Path],
+    clicks: tuple[Click, ...],
+    participant_label: str | None,
+    settings: Settings,
+    execution: Execution,
+    listen: Listener,
 ) -> str:
     """Process one patient, and return their label. `files` has `postop`, and any of `preop`, `mask` and `labels`."""
     out, after = settings.out_dir, files["postop"]
@@ -103,7 +108,7 @@ def run_loose(
             raise UsageError(f"{out} holds the results of another scan. Use a new folder, or give a participant label.")
         prepare(settings, {})
         scans = {session: _kept(scan, label, out, Path(scratch)) for session, scan in scans.items()}
-    plan = Plan(label, scans.get("preop"), (Postop(scans["postop"], cavity),), labels)
+    plan = Plan(label, scans.get("preop"), (Postop(scans["postop"], cavity, clicks=clicks),), labels)
     for error in run_participants([label], lambda _: plan, settings, runner, listen).values():
         raise error
     used = [scan.path for scan in scans.values()]

@@ -6,9 +6,10 @@ from itertools import islice
 from pathlib import Path
 
 from resectionprep.bids import derivatives
-from resectionprep.bids.corrections import CORRECTABLE, FORMATS, MaskFiles, looks_like_a_mask, sessions_with_masks
+from resectionprep.bids.corrections import FORMATS, looks_like_a_mask, sessions_with_masks
 from resectionprep.bids.plan import Plan
 from resectionprep.bids.records import NO_POSTOP, Record
+from resectionprep.bids.review import correction_digests, with_review
 from resectionprep.bids.settings import Settings
 from resectionprep.cavity.networks import open_model
 from resectionprep.errors import MissingInputError, UsageError
@@ -18,6 +19,7 @@ from resectionprep.reports import citations
 from resectionprep.runner import publishing
 from resectionprep.runner.engine import Job, Runner
 from resectionprep.runner.events import Listener, log_event
+from resectionprep.runner.staleness import software_digest
 from resectionprep.runner.subjects import require_memory, run_subjects
 from resectionprep.system.files import write_text
 
@@ -56,8 +58,6 @@ def _announce(plan: Plan, out_dir: Path) -> None:
         log.info("sub-%s ses-%s: %s", plan.label, session, result.headline)
         for message in dict.fromkeys((*result.warnings, *result.notes, *plan.notes)):
             log.warning("sub-%s ses-%s: %s", plan.label, session, message)
-        for edit in (file for o in CORRECTABLE for file in MaskFiles(out_dir, plan.label, session, o).unused_edits()):
-            log.warning("%s is not used. Copy the output folder and pass the copy with --cavity-masks.", edit)
 
 
 def _inputs(plan: Plan) -> dict[Path, str]:
@@ -69,18 +69,31 @@ def _inputs(plan: Plan) -> dict[Path, str]:
 
 
 def run_participants(
-    labels: list[str], plan_for: Callable[[str], Plan], settings: Settings, runner: Runner, listen: Listener = log_event
+    labels: list[str],
+    plan_for: Callable[[str], Plan],
+    settings: Settings,
+    runner: Runner,
+    listen: Listener = log_event,
+    options: dict | None = None,
 ) -> dict[str, Exception]:
-    """Process the subjects, whose plans `plan_for` makes. Returns the errors of those that failed."""
+    """Process the subjects, whose plans `plan_for` makes. Returns the errors of those that failed.
+
+    `options` are noted in each subject's record, for `again.recorded_options`.
+    """
     out_dir, shared_names = settings.out_dir, dict[Path, str]()
 
     def job_for(label: str) -> Job | None:
-        plan = plan_for(label)
-        shared_names.update(inputs := _inputs(plan))
+        shared_names.update(inputs := _inputs(plan := plan_for(label)))
         for path in inputs:  # A wrong file may be huge, and the fingerprint reads it whole.
             Source.open(path).require_3d()
+        plan = with_review(plan, settings)
         publishing.protect_corrections(plan, settings)
-        if Record(out_dir, label).is_current(publishing.fingerprint_of(plan, settings)):
+        about: dict = {"Fingerprint": publishing.fingerprint_of(plan, settings), "Options": options}
+        about["Software"] = software_digest("stages")
+        about["Corrections"] = Record(out_dir, label).read().get("Corrections", {}) | {
+            postop.scan.session: correction_digests(out_dir, label, postop.scan.session) for postop in plan.postops
+        }
+        if Record(out_dir, label).is_current(about["Fingerprint"]):
             _announce(plan, out_dir)
             return None
         require_memory([scan.path for scan in plan.scans], runner)
@@ -89,7 +102,7 @@ def run_participants(
         workflow = init_subject_wf(plan, settings)
 
         def finish(outputs: dict) -> None:
-            publishing.publish(plan, settings, outputs["out"])
+            publishing.publish(plan, settings, outputs["out"], about)
             write_text(out_dir / "logs/CITATION.md", citations.markdown(methods_text(workflow)))
             _announce(plan, out_dir)
 

@@ -4,9 +4,10 @@ import logging
 from pathlib import Path
 
 from resectionprep.bids import derivatives
-from resectionprep.bids.corrections import CORRECTABLE, MaskFiles, automatic_checksums, checksum_on
+from resectionprep.bids.corrections import CORRECTABLE, MaskFiles, automatic_checksums
 from resectionprep.bids.plan import Plan
 from resectionprep.bids.records import Record
+from resectionprep.bids.review import is_safe
 from resectionprep.bids.settings import Settings
 from resectionprep.errors import UsageError
 from resectionprep.parcellation import antspynet
@@ -51,24 +52,16 @@ def _displaced(plan: Plan, settings: Settings, entry: dict) -> dict[str, str]:
 
 
 def protect_corrections(plan: Plan, settings: Settings) -> None:
-    """Refuse to replace or remove a mask that was edited in the output folder, unless the user passes a copy of it."""
-    out_dir = settings.out_dir
-    for postop in plan.postops:
-        for output, supplied in zip(CORRECTABLE, (postop.cavity, postop.removed), strict=True):
-            mask = MaskFiles(out_dir, plan.label, postop.scan.session, output)
-            if mask.edited_in_place() and not (
-                supplied and checksum_on(supplied, mask.path) == mask.current_checksum()
-            ):
+    """Refuse to replace or remove a mask that was edited in the output folder, unless that edit has a copy."""
+    supplied = {postop.scan.session: (postop.cavity, postop.removed) for postop in plan.postops}
+    displaced = _displaced(plan, settings, Record(settings.out_dir, plan.label).read())
+    for session, given in (dict.fromkeys(displaced, (None, None)) | supplied).items():
+        for output, file in zip(CORRECTABLE, given, strict=True):
+            mask = MaskFiles(settings.out_dir, plan.label, session, output)
+            if mask.edited_in_place() and not is_safe(mask.path, mask, file):
                 raise UsageError(
-                    f"{mask.path} has been edited, and this run would overwrite it. Copy the output folder and pass "
-                    "the copy with --cavity-masks, or delete the file."
-                )
-    for name, reason in _displaced(plan, settings, Record(out_dir, plan.label).read()).items():
-        for mask in (MaskFiles(out_dir, plan.label, name, output) for output in CORRECTABLE):
-            if mask.edited_in_place():
-                raise UsageError(
-                    f"{mask.path} has been edited, and this run would remove it with the other results of ses-{name}, "
-                    f"as {reason}. Copy the output folder, and run ses-{name} too with the copy as --cavity-masks."
+                    f"{mask.path} has been edited during this run, or its scan has changed since. Run again to use the "
+                    "edit, or move the file away if it is of another scan."
                 )
 
 
@@ -81,13 +74,14 @@ def _keep_if_users(mask: MaskFiles, successor: Path | None) -> None:
         return
     current, coming = mask.current_checksum(), read_sidecar(successor) if successor else {}
     ours = mask.was_automatic and current == mask.sidecar["VoxelChecksum"]
-    if not ours and (current is None or current != coming.get("VoxelChecksum")):
-        kept = mask.root / derivatives.REPLACED / digest(mask.path)[:8] / mask.path.relative_to(mask.root)
-        with atomic(kept) as partial:
-            copy(mask.path, partial)
-        log.warning(
-            "sub-%s ses-%s: your earlier mask is no longer used. It is kept as %s", mask.subject, mask.session, kept
-        )
+    if ours or (current and (current == coming.get("VoxelChecksum") or is_safe(mask.path, mask, None))):
+        return
+    kept = mask.root / derivatives.REPLACED / digest(mask.path)[:8] / mask.path.relative_to(mask.root)
+    with atomic(kept) as partial:
+        copy(mask.path, partial)
+    log.warning(
+        "sub-%s ses-%s: your earlier mask is no longer used. It is kept as %s", mask.subject, mask.session, kept
+    )
 
 
 def _sessions(plan: Plan, settings: Settings, made: list[dict[str, str]]) -> dict[str, dict]:
@@ -105,8 +99,11 @@ def _sessions(plan: Plan, settings: Settings, made: list[dict[str, str]]) -> dic
     }
 
 
-def publish(plan: Plan, settings: Settings, made: list[dict[str, str]]) -> None:
-    """Put a subject's files in place of its earlier ones. `made` is the output of `init_subject_wf`."""
+def publish(plan: Plan, settings: Settings, made: list[dict[str, str]], about: dict) -> None:
+    """Put a subject's files in place of its earlier ones. `made` is the output of `init_subject_wf`.
+
+    `about` is what the record is to say of the run as it began: a correction may have changed since.
+    """
     out_dir, record = settings.out_dir, Record(settings.out_dir, plan.label)
     files = {out_dir / place: Path(file) for part in made for place, file in part.items()}
     now = _sessions(plan, settings, made)
@@ -125,5 +122,5 @@ def publish(plan: Plan, settings: Settings, made: list[dict[str, str]]) -> None:
         for name, reason in displaced.items():
             log.warning("sub-%s ses-%s: its results are removed, as %s. Run it again.", plan.label, name, reason)
         known = {"AutomaticMasks": automatic_checksums(out_dir, plan.label)}
-        done = known | {"Fingerprint": fingerprint_of(plan, settings), "Sessions": kept | now}
+        done = known | about | {"Sessions": kept | now}
         record.replace(files, outdated, done, known | {"Sessions": earlier | now, "Unfinished": [*now, *displaced]})

@@ -57,7 +57,8 @@ class SupervisorPlugin:
                 activities.pop(activity, None)
                 activities[activity] = node.fullname
         with ThreadPoolExecutor(1) as self._saver:
-            getattr(plugins, f"{self.plugin_name}Plugin")(self.plugin_args).run(graph, config, updatehash)
+            plugin = getattr(plugins, f"{self.plugin_name}Plugin")(plugin_args=self.plugin_args)
+            plugin.run(graph, config, updatehash)
 
     def _on_status(self, node: Any, status: str) -> None:
         job = self._job(node)

@@ -73,6 +73,12 @@ def atomic(path: Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
+def remove(*paths: Path) -> None:
+    """Delete files and whole folders, where they exist."""
+    for path in paths:
+        shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink(missing_ok=True)
+
+
 def remove_partials(path: Path) -> None:
     """Remove what killed jobs have left of their attempts to write `path`."""
     for left in path.parent.glob(f"{PARTIAL}????????-{path.name}"):

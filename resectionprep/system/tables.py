@@ -120,8 +120,11 @@ def is_missing(cell: str) -> bool:
     return cell.lower() in ("", "n/a", "na", "nan", "#n/a")
 
 
-def write_table(table: pd.DataFrame, path: Path, digits: int = 3) -> Path:
-    """Save as TSV with n/a for NaN. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+def table_text(table: pd.DataFrame, digits: int = 3) -> str:
+    """As TSV with n/a for NaN. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     safe = table.replace(r"^(?=[=+\-@])", "'", regex=True)
-    text = safe.to_csv(sep="\t", index=False, na_rep="n/a", float_format=f"%.{digits}f", lineterminator="\n")
-    return write_text(path, text)
+    return safe.to_csv(sep="\t", index=False, na_rep="n/a", float_format=f"%.{digits}f", lineterminator="\n")
+
+
+def write_table(table: pd.DataFrame, path: Path, digits: int = 3) -> Path:
+    return write_text(path, table_text(table, digits))

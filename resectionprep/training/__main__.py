@@ -15,6 +15,7 @@ STAGES = (
     "inspector",
     "finder",
     "outliner",
+    "mender",
 )
 
 
@@ -22,7 +23,7 @@ def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser("python -m resectionprep.training", description=__doc__)
     parser.add_argument("data", type=folder, help="the folder with scans.tsv and train/")
     parser.add_argument("work", type=folder, help="for the prepared scans and interim models")
-    parser.add_argument("out", type=folder, help="gets template/, locator/, parcellator/ and cavity/")
+    parser.add_argument("out", type=folder, help="gets template/, locator/, parcellator/, cavity/ and mender/")
     parser.add_argument("--start", type=folder, required=True, help="the data folder of the release to train on from")
     parser.add_argument("--stages", nargs="+", choices=STAGES, default=STAGES, help="default: all, in order")
     parser.add_argument("--length", type=float, default=1.0, help="multiplies the number of steps")

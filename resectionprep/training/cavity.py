@@ -15,20 +15,20 @@ from resectionprep.cavity import encoding
 from resectionprep.imaging.masks import sites
 from resectionprep.imaging.resampling import block_mean, resample
 from resectionprep.imaging.template import COARSE
-from resectionprep.imaging.volume import Box, Volume
+from resectionprep.imaging.volume import Box, Volume, window
 from resectionprep.networks.folder import Network
 from resectionprep.networks.inference import logits
 from resectionprep.networks.unet import UNet
 from resectionprep.training.clinic import ClinicScan
 from resectionprep.training.corpus import Person
-from resectionprep.training.examples import SLAB, Example, simulated_head, simulated_slab, subjects, window
+from resectionprep.training.examples import SLAB, Example, simulated_head, simulated_slab, subjects
 from resectionprep.training.fitting import Batch, Tensor
 
 FINDER = UNet(3, encoding.FINDER_INPUTS, 2, widths=(16, 32, 48, 64), head_width=16)
 OUTLINER = UNet(2, encoding.OUTLINER_INPUTS, 1, widths=(32, 48, 64, 96), head_width=32)
 
 _WITHOUT_PREOP = 0.5
-_UNKNOWN = -1
+UNKNOWN = -1
 
 
 @dataclass(frozen=True)
@@ -71,16 +71,16 @@ def outliner_batches(
 
 
 def _targets(patient: Example, cavity: Volume, box: Box, paired: bool) -> np.ndarray:
-    """(*shape, 2): the shares of `cavity` and of other defects in a box, and `_UNKNOWN` where either is not judged.
+    """(*shape, 2): the shares of `cavity` and of other defects in a box, and `UNKNOWN` where either is not judged.
 
     Without a pre-op scan an infarct may be outlined or not: the second channel then gives the warning.
     """
     share = cavity.data[box]
     unknown = patient.unsure.data[box] > 0.2 if patient.unsure else False
     if patient.defect is None:
-        return np.stack([np.where(unknown, _UNKNOWN, share), np.full_like(share, _UNKNOWN)], axis=-1)
+        return np.stack([np.where(unknown, UNKNOWN, share), np.full_like(share, UNKNOWN)], axis=-1)
     defect = patient.defect.data[box]
-    return np.stack([np.where(unknown | ((defect > 0.1) & (not paired)), _UNKNOWN, share), defect], axis=-1)
+    return np.stack([np.where(unknown | ((defect > 0.1) & (not paired)), UNKNOWN, share), defect], axis=-1)
 
 
 def _decoys(patient: Example, brain: np.ndarray) -> list[np.ndarray]:

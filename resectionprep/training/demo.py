@@ -45,7 +45,7 @@ def demo_head() -> Head:
     outside_mm = resample(template.outside_mm, grid).smoothed(4.5).data
     average, (_, y, z) = resample(template.head, grid).data, grid.coordinates()
     vault = soft_step(z - 0.25 * y + 30, 14)  # Above the skull's base.
-    layers = np.interp(outside_mm, *zip(*_LAYERS, strict=True)) * (1 + 0.1 * noise(grid, 6, np.random.default_rng(0)))
+    layers = np.interp(outside_mm, *np.transpose(_LAYERS)) * (1 + 0.1 * noise(grid, 6, np.random.default_rng(0)))
     around = blend(average * (0.3 + 0.6 * soft_step(outside_mm - 9, 6)), layers.astype(np.float32), vault)
     labels = resample(template_labels(), grid, order=0)
     return Head.of(brain.with_data(np.maximum(brain.data, around * (brain.data < 0.2))), labels)

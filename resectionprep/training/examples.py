@@ -11,7 +11,7 @@ from resectionprep.imaging.intensity import USUAL_FLUID, darken_fluid
 from resectionprep.imaging.preparation import with_dark_fluid
 from resectionprep.imaging.resampling import resample
 from resectionprep.imaging.template import COARSE, FINE, shipped_template, template_labels
-from resectionprep.imaging.volume import Box, Grid, Volume
+from resectionprep.imaging.volume import Grid, Volume, window
 from resectionprep.training.clinic import ClinicScan
 from resectionprep.training.corpus import Person
 from resectionprep.training.simulation.head import Head
@@ -101,12 +101,6 @@ def subjects(
             head, other = head.mirrored(), other.mirrored()
         grafted = donors and rng.random() < _GRAFTED_SHARE * (2 if head.slice_mm else 1)
         yield Subject(head, other, donors[rng.integers(len(donors))] if grafted else None)
-
-
-def window(centre: np.ndarray, sides: tuple[int, ...], shape: tuple[int, ...]) -> Box:
-    """The box with these `sides` that lies within `shape`, as near to the `centre` as it can."""
-    start = np.clip(centre - np.array(sides) / 2, 0, np.array(shape) - sides).astype(int)
-    return tuple(slice(low, low + side) for low, side in zip(start, sides, strict=True))
 
 
 def slab_around(centre_mm: np.ndarray, rng: np.random.Generator) -> Grid:

@@ -11,8 +11,9 @@ import numpy as np
 from resectionprep.cavity.networks import SHARED_OUTLINER, open_model
 from resectionprep.imaging.template import FINE, Template
 from resectionprep.networks.folder import Network, save_network
+from resectionprep.networks.unet import UNet
 from resectionprep.parcellation.builtin import parcellate
-from resectionprep.training import cavity, clinic, corpus, inspector, locator, parcellator
+from resectionprep.training import cavity, clinic, corpus, inspector, locator, mender, parcellator
 from resectionprep.training.fitting import Schedule, fit
 
 
@@ -95,7 +96,7 @@ class Recipe:
 
     def finder(self) -> None:
         """Further training teaches hospital scans, but costs some of what was known. A blend of both keeps most."""
-        start = _grown(open_model(self.start / "cavity")["finder"], self.work / "start")
+        start = _reshaped(open_model(self.start / "cavity")["finder"], cavity.FINDER, self.work / "start")
         batches = partial(cavity.finder_batches, self._people, self._clinic, self._pool(6, (3, 40), (6, 32), (6, 32)))
         fit("finder", start, cavity.loss, batches, self._schedule(2800, 1.3e-3, 0.7, seed=3), self.work / "last")
         _blend("finder", start, Network.open(self.work / "last", "finder"), 0.8, self.out / "cavity")
@@ -109,18 +110,28 @@ class Recipe:
         begun, schedule = Network.open(first, SHARED_OUTLINER), self._schedule(3300, 1e-3, 0.9, seed=6)
         fit(SHARED_OUTLINER, begun, cavity.loss, batches, schedule, self.out / "cavity")
 
+    def mender(self) -> None:
+        """It starts as the finder, and learns from the finder's errors first, then from its own too."""
+        finder, first = Network.open(self.out / "cavity", "finder"), self.work / "first"
+        start, pool = _reshaped(finder, mender.ARCHITECTURE, self.work / "start"), self._pool(8, (4, 32), (8, 24))
+        batches = partial(mender.batches, self._people, self._clinic, finder)
+        fit("mender", start, cavity.loss, partial(batches, None, pool), self._schedule(1000, 1.3e-3, 0.2, 7), first)
+        begun, schedule = Network.open(first, "mender"), self._schedule(2400, 1e-3, 0.9, seed=8)
+        fit("mender", begun, cavity.loss, partial(batches, begun, pool), schedule, self.out / "mender")
 
-def _grown(finder: Network, folder: Path) -> Network:
-    """A `finder` in today's shape. New channels start at random and feed no old one, so its answer stays."""
+
+def _reshaped(finder: Network, architecture: UNet, folder: Path) -> Network:
+    """A `finder` in another shape. New channels start at random and feed no old one, so its answer stays."""
     keras.utils.set_random_seed(0)
-    model = cavity.FINDER.build()
+    model = architecture.build()
     weights = model.get_weights()
     weights[-1] -= 6  # A new output starts by seeing nothing.
     for new, old in zip(weights, finder.build().get_weights(), strict=True):
+        shared = tuple(map(slice, np.minimum(new.shape, old.shape)))
         new[..., : old.shape[-1]] = 0
-        new[*map(slice, old.shape)] = old
+        new[shared] = old[shared]
     model.set_weights(weights)
-    save_network(folder, "finder", cavity.FINDER, model, finder.training)
+    save_network(folder, "finder", architecture, model, finder.training)
     return Network.open(folder, "finder")
 
 

@@ -1,147 +1,147 @@
-"""The queue. Jobs run one at a time, each in a process of its own so that it can be cancelled."""
+"""The queue. Subjects run one at a time, in a process of their own so that a job can be cancelled."""
 
 import json
 import logging
-import shutil
-import subprocess
-import sys
+import multiprocessing
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
+from multiprocessing.connection import Connection
+from multiprocessing.process import BaseProcess
 from pathlib import Path
 from threading import Condition, Thread
 
-from resectionprep.bids import derivatives
-from resectionprep.cavity.networks import open_model
-from resectionprep.errors import UsageError, as_user_error
-from resectionprep.parcellation import antspynet
-from resectionprep.web import corrections
-from resectionprep.web.cases import ABANDONED_S, CANCELLED, DONE, FAILED, QUEUED, RUNNING, Case, Store, remove
+from resectionprep.bids.records import Record
+from resectionprep.bids.settings import Settings
+from resectionprep.errors import UserError, as_user_error
+from resectionprep.runner.events import Progress
+from resectionprep.system.files import remove, write_json
+from resectionprep.web import worker
+from resectionprep.web.study import Study
 
 log = logging.getLogger(__name__)
 
-_SWEEP_S = 300  # How often an idle app looks for abandoned uploads.
-
-
-def _failure(case: Case, code: int) -> str:
-    if error := case.job_state().get("error"):
-        return case.in_users_words(error)
-    if code < 0:
-        return "The job was ended from outside, which mostly means that the computer ran out of memory."
-    return "The job met an unexpected error. Its log has the details."
+_KILLED = "The job was ended from outside, which mostly means that the computer ran out of memory."
 
 
 class Jobs:
-    """The queue is the cases that are `busy`, so after a restart it goes on where it was."""
+    """The labels that wait are kept in `folder`, so that a queue which is kept there goes on after a restart.
 
-    def __init__(self, store: Store, nprocs: int | None, cavity_model: Path | None, antspynet_dir: Path | None):
-        if cavity_model:
-            open_model(cavity_model)
-        if antspynet_dir:
-            antspynet.require(antspynet_dir)
-        self.store, self.antspynet_dir = store, antspynet_dir
-        self._shared = {"nprocs": nprocs, "cavity_model": cavity_model}
-        self._changed = Condition(store.lock)
-        self._running: dict[str, subprocess.Popen] = {}
+    `settings_for` gives a label's settings; with None, it is run as it was last run.
+    """
+
+    def __init__(
+        self,
+        study: Study,
+        folder: Path,
+        nprocs: int | None = None,
+        settings_for: Callable[[str], Settings | None] = lambda _: None,
+    ):
+        self.study, self.folder, self.nprocs, self.settings_for = study, folder, nprocs, settings_for
+        self._changed, self._file, self._stopped = Condition(), folder / "queue.json", False
+        self._waiting: list[str] = []
+        with suppress(OSError, ValueError):
+            self._waiting = json.loads(self._file.read_bytes())
+        self._running: Progress | None = None
+        self._worker: tuple[BaseProcess, Connection] | None = None
 
     def start(self) -> None:
         Thread(target=self._work, daemon=True).start()
 
-    def waiting(self) -> list[Case]:
-        return sorted((case for case in self.store.cases() if case.busy), key=lambda case: case.queued)
-
-    def submit(self, case: Case) -> None:
+    def stop(self) -> None:
         with self._changed:
-            case.log.write_text("")
-            case.job_file.unlink(missing_ok=True)
-            case.update(status=QUEUED, queued=time.time(), error="")
+            self._stopped = True
+            self._kill()
+
+    @property
+    def queue(self) -> list[str]:
+        """The label that is being worked on, then those that wait."""
+        with self._changed:
+            return list(dict.fromkeys([self._running.label, *self._waiting] if self._running else self._waiting))
+
+    def activities(self, label: str) -> list[tuple[str, str]]:
+        """Each activity of a label's job, with "done", "now" or "later"."""
+        if not (running := self._running) or running.label != label:
+            return [("Starting", "later")]
+        coming = [(title, "later" if number else "now") for number, title in enumerate(running.to_come)]
+        return [(title, "done") for title in running.done] + coming
+
+    def log_of(self, label: str) -> Path:
+        return self.folder / f"sub-{label}.log"
+
+    def submit(self, label: str, first: bool = False) -> None:
+        with self._changed:
+            others = [other for other in self._waiting if other != label]
+            self._waiting = [label, *others] if first else [*others, label]
+            write_json(self._file, self.queue)
             self._changed.notify()
 
-    def cancel(self, case: Case) -> None:
+    def cancel(self, label: str) -> None:
         with self._changed:
-            if process := self._running.pop(case.id, None):
+            self._waiting = [other for other in self._waiting if other != label]
+            if self._running and self._running.label == label:
+                self._kill()
+                self._running = None
+            write_json(self._file, self.queue)
+
+    def _kill(self) -> None:
+        """End the worker, but never while it puts results in place."""
+        if self._worker:
+            (process, _), self._worker = self._worker, None
+            record = self._running and Record(self.study.out_dir, self._running.label)
+            with record.locked() if record else nullcontext():
                 process.kill()
-                process.wait()
-            if case.busy:
-                case.update(status=CANCELLED)
+                process.join()
+            remove(self.folder / "work")
 
-    def arguments(self, case: Case) -> dict:
-        """The keywords for `process_scan`."""
-        given = {role: case.input(role) for role in case.inputs}
-        return self._shared | {
-            "postop": given["postop"],
-            "preop": given.get("preop"),
-            "mask": case.draft if case.draft.exists() else given.get("mask"),
-            "freesurfer_labels": given.get("labels"),
-            "antspynet_dir": self.antspynet_dir if case.options["parcellation"] == "antspynet" else None,
-            "registration": case.options["registration"],
-            "one_cavity": case.options["one_cavity"],
-            "participant_label": case.label,
-            "out_dir": case.folder / "unfinished",
-            "work_dir": case.folder / "work",
-            "viewer": True,
-        }
+    def _connection(self) -> Connection:
+        if self._worker and not self._worker[0].is_alive():
+            self._kill()
+        if not self._worker:
+            remove(scratch := self.folder / "work")
+            scratch.mkdir(parents=True)
+            context = multiprocessing.get_context("spawn")
+            ours, theirs = context.Pipe()
+            process = context.Process(target=worker.serve, args=(self.study, self.nprocs, scratch, theirs), daemon=True)
+            process.start()
+            theirs.close()
+            self._worker = process, ours
+        return self._worker[1]
 
-    def _launch(self, case: Case) -> subprocess.Popen:
-        if case.options["parcellation"] == "antspynet" and not self.antspynet_dir:
-            raise UsageError("This case uses ANTsPyNet's regions: start the app with --antspynet-dir.")
-        remove(case.folder / "unfinished")
-        if case.results and (stages := case.results / derivatives.STAGES).exists():
-            shutil.copytree(stages, case.folder / "unfinished" / derivatives.STAGES)
-        case.update(status=RUNNING)
-        with case.log.open("wb") as said:
-            process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "resectionprep.web.job"],
-                stdin=subprocess.PIPE,
-                stdout=said,
-                stderr=said,
-                text=True,
-                start_new_session=True,
-            )
-        print(json.dumps(self.arguments(case) | {"state": case.job_file}, default=str), file=process.stdin, flush=True)
-        return process
-
-    def _finish(self, case: Case, code: int) -> None:
-        remove(case.folder / "work")  # It holds whole heads. A killed job could not have removed a temporary folder.
-        if code:
-            case.update(status=FAILED, error=_failure(case, code))
-            return
-        if case.draft.exists():
-            corrections.adopt(self.store, case, case.folder / "unfinished")
-        else:
-            remove(case.original)
-            (case.folder / "unfinished").rename(case.original)
-        case.update(status=DONE, revision=case.revision + 1)
+    def _run(self, label: str, connection: Connection) -> str | None:
+        """Returns an error that the worker could not note itself."""
+        try:
+            Record(self.study.out_dir, label).clear_error()
+            connection.send((label, self.settings_for(label), self.log_of(label)))
+            while progress := connection.recv():
+                with self._changed:
+                    self._running = self._running and progress
+        except (EOFError, ConnectionError):
+            return _KILLED
+        except (UserError, ValueError) as error:
+            return str(error)
+        return None
 
     def _run_next(self) -> None:
         with self._changed:
-            self.store.drop_uploads(ABANDONED_S)
-            if not (waiting := self._changed.wait_for(self.waiting, _SWEEP_S)):
-                return
-            case = waiting[0]
-            with self._failing(case):
-                self._running[case.id] = self._launch(case)
-            process = self._running.get(case.id)
-        if process:
-            with process:  # Closes its input, which would end it, so only after the wait.
-                code = process.wait()
-            with self._changed, self._failing(case):
-                if self._running.pop(case.id, None):  # Or else it was cancelled.
-                    self._finish(case, code)
-
-    @contextmanager
-    def _failing(self, case: Case) -> Iterator[None]:
-        """An error fails the case, and leaves the queue running."""
-        try:
-            yield
-        except Exception as error:
-            log.debug("A job failed", exc_info=True)
-            case.update(status=FAILED, error=case.in_users_words(as_user_error(error)))
+            if not self._stopped:
+                self._connection()  # Early, so that it has loaded the libraries when the first job comes.
+            self._changed.wait_for(lambda: self._waiting and not self._stopped)
+            connection, label = self._connection(), self._waiting.pop(0)
+            self._running = Progress(label, (), ("Starting",))
+        error = self._run(label, connection)
+        with self._changed:
+            cancelled, self._running = self._stopped or not self._running, None
+            if not cancelled:
+                write_json(self._file, self.queue)
+                if error:
+                    Record(self.study.out_dir, label).fail(error)
 
     def _work(self) -> None:
         while True:
             try:
                 self._run_next()
-            except OSError as error:  # Not even the failure could be noted: the disk is full.
+            except (OSError, ValueError) as error:  # Not even the failure could be noted, as on a full disk.
                 log.error("%s", as_user_error(error))
-                time.sleep(10)
+                self._running = None
+                time.sleep(2)

@@ -1,83 +1,63 @@
-"""What the result page shows and offers."""
+"""What a case's page says and offers."""
 
 import io
 import zipfile
 from pathlib import Path
 
-from resectionprep.bids import derivatives
-from resectionprep.qc import SessionResult
-from resectionprep.remnants.table import read_table
+import pandas as pd
+
+from resectionprep.bids import derivatives, review
+from resectionprep.bids.members import Member
+from resectionprep.bids.ratings import COLUMNS
 from resectionprep.reports.content import section_content
-from resectionprep.system.files import read_sidecar, sidecar_of, without_folders
-from resectionprep.web.cases import DAMAGED, DONE, Case
-from resectionprep.web.corrections import about, viewer_folder
-from resectionprep.web.reviews import Review
+from resectionprep.system.tables import table_text
+from resectionprep.web.study import Session, Study
 
 
-def result(case: Case) -> SessionResult:
-    return SessionResult.from_sidecar(read_sidecar(case.output("cavity")))
+def content(session: Session) -> dict:
+    member = Member(session.study.out_dir, session.label, session.name, session.result, "")
+    return section_content(session.name, session.result, [], member.table("volumes"), member.table("extent"))
 
 
-def content(case: Case) -> dict:
-    return section_content("postop", result(case), [], *(read_table(case.output(n)) for n in ("volumes", "extent")))
+def outdated(session: Session) -> bool:
+    """Whether the files hold other numbers than the latest mask and rating call for."""
+    return session.unmeasured or session.result.status != session.stored.status
 
 
-def damage(case: Case) -> str | None:
-    """Why a case cannot be shown, after its files were moved or spoilt; None if it can."""
-    if case.status == DAMAGED:
-        return case.error
-    try:
-        if case.status == DONE or case.results:
-            needed = [sidecar_of(case.output("cavity")), case.output("volumes"), case.output("extent")]
-            for path in (*needed, viewer_folder(case) / "box.json"):
-                if not path.exists():
-                    return f"{path.relative_to(case.folder)} is missing."
-            result(case), about(case), Review.of(case)
-    except (OSError, ValueError, LookupError, TypeError, AttributeError):
-        return "One of the JSON files among its results cannot be read."
-    return None
+def names_files(session: Session) -> bool:
+    """Whether the results are from a release that wrote the names of uploads into them."""
+    return session.sidecar["Sources"][0].startswith("file:")
 
 
-def names_files(case: Case) -> bool:
-    """Whether the case's first results are from a release that wrote the names of the uploads into them."""
-    sidecar = sidecar_of(case.output("cavity", case.original))
-    return sidecar.exists() and b'"file:' in sidecar.read_bytes()
-
-
-def shared_log(case: Case) -> bytes:
-    """The job's log, with no folder of this computer and no upload's name in it."""
-    text = case.said()
-    for role, name in case.inputs.items():
-        text = text.replace(str(case.input(role)), f"<{role}>").replace(Path(name).name, f"<{role}>")
-    return without_folders(text).encode()
-
-
-def downloads(case: Case) -> dict[str, tuple[str, Path, str]]:
+def downloads(session: Session) -> dict[str, tuple[str, Path, str]]:
     """By key: the title, the file, and the name that it is saved under."""
-    report = (case.results or case.original) / f"sub-{case.label}"
+    report = session.study.out_dir / f"sub-{session.label}"
     files = {
         "pdf": ("Download PDF", report.with_suffix(".pdf")),
-        "tsv": ("Table (TSV)", case.output("volumes")),
-        "mask": ("Cavity mask", case.output("cavity")),
-        "removed": ("Mask on the pre-op scan", case.output("removed")),
+        "tsv": ("Table (TSV)", session.path("volumes")),
+        "mask": ("Cavity mask", session.path("cavity")),
+        "removed": ("Mask on the pre-op scan", session.path("removed")),
         "html": ("HTML report", report.with_suffix(".html")),
     }
     offered = {key: (title, path, path.name) for key, (title, path) in files.items() if path.exists()}
-    if case.corrected.exists():
-        name = derivatives.stem(case.label, "postop", "cavity", desc="original") + ".nii.gz"
-        title = "Uploaded mask" if "mask" in case.inputs else "Automatic mask"
-        offered["original"] = title, case.output("cavity", case.original), name
+    if session.corrections and (first := review.first_of(session.cavity)).exists():
+        name = derivatives.stem(session.label, session.name, "cavity", desc="original") + ".nii.gz"
+        offered["original"] = "Mask before corrections", first, name
     return offered
 
 
-def archive(case: Case) -> io.BytesIO:
-    """Both sets of results, the review and any unmeasured correction. The scans, which hold the face, stay out."""
-    buffer = io.BytesIO()
+def archive(study: Study, label: str, sessions: list[Session]) -> io.BytesIO:
+    """A subject's results, corrections and ratings. The scans, which hold the face, stay out."""
+    buffer, own = io.BytesIO(), f"sub-{label}"
+    patterns = ("dataset_description.json", "seg-*", f"{own}.*", f"{own}/**/*", f"{derivatives.REVIEW}/**/{own}/**/*")
+    rows = [
+        (own, session.name, one.rating, one.comment, one.reviewer, one.mask)
+        for session in sessions
+        for one in session.reviews
+    ]
     with zipfile.ZipFile(buffer, "w") as packed:
-        for path in sorted(
-            [*case.original.rglob("*"), *case.corrected.rglob("*"), case.review, case.ratings, case.draft]
-        ):
-            if path.is_file() and path.suffix not in (".lock", ".zip"):
-                packed.write(path, path.relative_to(case.folder))
+        for path in sorted(path for pattern in patterns for path in study.out_dir.glob(pattern) if path.is_file()):
+            packed.write(path, path.relative_to(study.out_dir))
+        packed.writestr(f"{derivatives.REVIEW}/reviews.tsv", table_text(pd.DataFrame(rows, columns=COLUMNS)))
     buffer.seek(0)
     return buffer

@@ -11,7 +11,7 @@ from niworkflows.interfaces.utility import DictMerge
 from resectionprep.bids.atlases import patient_atlas_name
 from resectionprep.bids.plan import Plan, Postop
 from resectionprep.bids.settings import Settings
-from resectionprep.interfaces.cavity import SuppliedMask
+from resectionprep.interfaces.cavity import MendMask, SuppliedMask, ToNetworkGrid
 from resectionprep.interfaces.checks import Assess, CheckCavityMask, CheckRemovedMask, ComparePair
 from resectionprep.interfaces.parcellation import FillCavity
 from resectionprep.interfaces.registration import MaskedSyN, Rigid, ToReference, ToTemplateSpace
@@ -27,7 +27,7 @@ from resectionprep.workflows.scan import init_scan_wf
 
 PREOP = (*ANATOMY, "metrics", "earlier", "lesion")
 _SCANS, _TABLE = (*PAIR, "cavity"), ("labels", "removed", "to_template")
-_SUPPLIED = "\nResection masks supplied by the user took the place of the networks'.\n"
+_SUPPLIED = "\nResection masks that the user supplied or corrected took the place of the networks'.\n"
 _DEFORMABLY = """, then by SyN with the cavity masked out of the cost [@masking], and last by a fit of the tissue's
 collapse towards the cavity"""
 _SEEN = """
@@ -47,19 +47,36 @@ def _connect_cavity(workflow: Workflow, postop: Postop, plan: Plan, settings: Se
     inputnode, preop, scans = map(workflow.get_node, ("inputnode", "preop", "scans"))
     scan, view = init_scan_wf("postop"), Node(FindFieldOfView(), "view")
     placed = [("outputnode.image", "postop"), ("outputnode.to_template", "to_template")]
-    workflow.connect([(inputnode, scan, [("t1w", "inputnode.t1w")]), (scan, scans, [*placed])])
+    workflow.connect(inputnode, "t1w", scan, "inputnode.t1w")
+    pair, metrics = junction("pair", *PAIR), [(scan, "outputnode.metrics")]
+    workflow.connect(
+        [
+            (scan, pair, [*placed]),
+            (pair, scans, same(*PAIR)),
+            (scan, view, same("image", "to_template", source="outputnode")),
+        ]
+    )
     if postop.cavity:
-        cavity, check = Node(SuppliedMask(), "supplied"), Node(CheckCavityMask(), "check_cavity")
+        cavity, prefix = Node(SuppliedMask(), "supplied"), ""
         workflow.connect([(inputnode, cavity, [("t1w", "t1w"), ("cavity", "drawn")]), (scan, cavity, placed[1:])])
-        workflow.connect([(preop, cavity, [("t1w", "other_t1w")]), (scans, check, same(*_SCANS))])
-        prefix, metrics = "", [(scan, "outputnode.metrics"), (check, "metrics")]
+        workflow.connect(preop, "t1w", cavity, "other_t1w")
     else:
-        cavity = init_cavity_wf(settings.cavity_model, settings.one_cavity)
-        workflow.connect([(scan, cavity, [(source, f"inputnode.{field}") for source, field in placed])])
+        # Only a mask that is the networks' own has their votes published with it, and those go by the name.
+        name = "unmended_wf" if postop.clicks else "cavity_wf"
+        cavity, prefix = init_cavity_wf(settings.cavity_model, settings.one_cavity, name), "outputnode."
+        workflow.connect([(pair, cavity, same(*PAIR, target="inputnode"))])
         workflow.connect(inputnode, "t1w", cavity, "inputnode.t1w")
-        prefix, metrics = "outputnode.", [(scan, "outputnode.metrics"), (cavity, "outputnode.metrics")]
+    if postop.clicks:
+        on_grid, mend = Node(ToNetworkGrid(), "to_network_grid"), Node(MendMask(clicks=list(postop.clicks)), "mend")
+        workflow.connect([(pair, on_grid, same(*PAIR)), (on_grid, mend, same("postop", "preop"))])
+        workflow.connect([(pair, mend, same("to_template")), (cavity, mend, [(f"{prefix}mask", "mask")])])
+        cavity, prefix = mend, ""
+    if postop.cavity or postop.clicks:
+        workflow.connect([(scans, check := Node(CheckCavityMask(), "check_cavity"), same(*_SCANS))])
+        metrics.append((check, "metrics"))
+    else:
+        metrics.append((cavity, "outputnode.metrics"))
     workflow.connect([(cavity, scans, [(f"{prefix}mask", "cavity"), (f"{prefix}probability", "probability")])])
-    workflow.connect([(scan, view, same("image", "to_template", source="outputnode"))])
     workflow.connect([(cavity, view, [(f"{prefix}mask", "cavity")]), (view, scans, [("view", "postop_view")])])
     if not plan.preop:
         return metrics
@@ -67,11 +84,8 @@ def _connect_cavity(workflow: Workflow, postop: Postop, plan: Plan, settings: Se
     workflow.connect(
         [(scan, rigid, [*placed]), (preop, rigid, [("image", "preop"), ("to_template", "preop_to_template")])]
     )
-    workflow.connect([(preop, scans, [("image", "preop")]), (rigid, scans, same("to_preop"))])
+    workflow.connect([(preop, pair, [("image", "preop")]), (rigid, pair, same("to_preop"))])
     workflow.connect([(scans, compare, same(*_SCANS)), (preop, compare, same("earlier", "lesion"))])
-    if not postop.cavity:
-        workflow.connect(preop, "image", cavity, "inputnode.preop")
-        workflow.connect(rigid, "to_preop", cavity, "inputnode.to_preop")
     return [*metrics, (preop, "metrics"), (compare, "metrics")]
 
 
@@ -165,7 +179,7 @@ def init_session_wf(postop: Postop, plan: Plan, settings: Settings) -> Workflow:
         The files to publish by their place in the output folder, and this session's part of the reports.
     """
     workflow, whole = Workflow(f"postop_{postop.scan.session}_wf".replace("+", "_")), not settings.segment_only
-    supplied = bool(postop.cavity or postop.removed)
+    supplied = bool(postop.cavity or postop.removed or postop.clicks)
     workflow.__postdesc__ = _SUPPLIED * supplied
     inputnode, outputnode = (
         junction("inputnode", "t1w", "cavity", "removed"),
@@ -175,7 +189,9 @@ def init_session_wf(postop: Postop, plan: Plan, settings: Settings) -> Workflow:
     preop, anatomy = junction("preop", *PREOP), junction("anatomy", *ANATOMY, "removed", "warp")
     workflow.add_nodes([inputnode, outputnode, preop, scans, *[anatomy] * whole])
     basis = ("user" if supplied else "networks") + (", preop seen" if plan.preop else ", preop estimated") * whole
-    assess = Node(Assess(basis=basis, expected=plan.expected, notes=list(plan.notes)), "assess")
+    assess = Node(
+        Assess(basis=basis, expected=plan.expected, notes=list(plan.notes), reviews=list(postop.reviews)), "assess"
+    )
     report = Node(SessionReport(subject=plan.label, session=postop.scan.session, viewer=settings.viewer), "report")
     report.inputs.sources = plan.describe_inputs(postop)
 

@@ -76,12 +76,13 @@ def test_the_demos_table_is_the_stored_one(demo):
 
 
 def test_the_kept_stages_show_no_face(demo, tmp_path):
-    to_template, images = np.array(facts(demo / "out", "demo")["PostopToTemplate"]), []
+    sidecar, images = facts(demo / "out", "demo"), []
     for archive in (demo / "out/stages/sub-demo").iterdir():
         shutil.unpack_archive(archive, tmp_path / archive.stem)
         images += (tmp_path / archive.stem).glob("*.nii")
     assert len(images) == 9
     for image in images:
+        to_template = np.array(sidecar["PreopToTemplate" if image.parent.name[:3] == "pre" else "PostopToTemplate"])
         points = Source.open(image).read().moved(to_template).points()
         assert (sample(shipped_template().outside_mm, points, mode="nearest") < 20).all(), image
 

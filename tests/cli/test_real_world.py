@@ -8,7 +8,7 @@ import subprocess
 import nibabel as nib
 import numpy as np
 import pytest
-from conftest import MASK, TABLE, anat, dataset, facts, isolated, job, put, run, scans
+from conftest import MASK, TABLE, anat, dataset, facts, isolated, job, put, run, scans, voxels
 from nibabel.affines import apply_affine, from_matvec
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
@@ -260,10 +260,11 @@ def test_a_rerun_never_reuses_what_has_changed(demo, tmp_path, caplog):
     assert side("--cavity-model", model) == ("n/a", False)
 
     mask = Volume.load(anat(out, "demo", "postop", MASK))
-    mask.data[50:60, 50:60, 50:60] = 1
+    mask.data[60:70, 80:90, 80:90] = 1
     mask.save(anat(out, "demo", "postop", MASK))
-    assert job(bids, out, "--segment-only") == 64
-    assert "has been edited, and this run would overwrite it" in caplog.text
+    assert side()[1] is False
+    assert facts(out, "demo")["Basis"] == "user"
+    np.testing.assert_array_equal(voxels(anat(out / "review", "demo", "postop", MASK)), mask.data)
 
 
 def test_a_reference_that_is_no_brain_is_refused(demo):

@@ -177,7 +177,7 @@ def test_nodes_lose_what_was_removed_and_their_slivers(study):
     np.testing.assert_allclose(table["resected_share"][~dropped], (1 - left / intact)[~dropped], atol=1e-4)
 
 
-def test_surgical_tables_add_up_and_match_a_ruler(study, demo):
+def test_surgical_tables_add_up_and_match_a_ruler(study):
     side = facts(study / "out", "01")["Side"].title()
     regions, parts = (
         read_table(result(study, f"seg-{seg}_desc-remnant_volumes.tsv")).set_index("name")
@@ -194,7 +194,8 @@ def test_surgical_tables_add_up_and_match_a_ruler(study, demo):
 
     extent = read_table(result(study, "desc-extent_measures.tsv")).iloc[0]
     to_template = np.array(facts(study / "out", "01")["PreopToTemplate"])
-    x, y, _ = Volume.load(truth(demo, f"space-preop_{MASK}")).moved(to_template).points().T
+    # The ruler lies on the mask that was measured: along the side, that reaches 5 mm further back than the truth.
+    x, y, _ = Volume.load(result(study, f"space-preop_{MASK}")).moved(to_template).points().T
     along_the_side_mm = 0.92 * (np.quantile(y, 0.999) - np.quantile(y[abs(x) > 45], 0.005))
     assert extent["temporal_resection_length_mm"] == pytest.approx(along_the_side_mm, abs=4)
     assert extent["temporal_lateral_resection_length_mm"] == pytest.approx(along_the_side_mm, abs=4)

@@ -1,15 +1,13 @@
-"""What users stored with an earlier release opens whole. The files are ones that it really wrote: see make.py."""
+"""What users stored with an earlier release opens whole. The files are ones that it really wrote: see make.py.
 
-import io
-import json
-import shutil
-import zipfile
-from pathlib import Path
+The app's cases are in tests/web/test_web_cases.py.
+"""
 
 import numpy as np
 import pandas as pd
 import pytest
 from conftest import MASK, TABLE, anat, facts, job, truth, voxels
+from web_app import released
 
 from resectionprep.bids.derivatives import read_result
 from resectionprep.cavity.encoding import VIEWS
@@ -17,15 +15,11 @@ from resectionprep.cavity.networks import expects_dark_fluid, open_model
 from resectionprep.cli import evaluate, export
 from resectionprep.imaging.masks import dice
 from resectionprep.remnants.table import read_table
-from resectionprep.web.app import create_app
-from resectionprep.web.cases import Store
-from resectionprep.web.jobs import Jobs
 
 
 @pytest.fixture
 def stored(tmp_path):
-    shutil.unpack_archive(Path(__file__).with_name("70ae1fb.tar.xz"), tmp_path, filter="data")
-    return tmp_path
+    return released(tmp_path)
 
 
 def test_a_sidecar_is_read_without_loss(stored):
@@ -67,18 +61,3 @@ def test_a_model_folder_still_finds_the_cavity_and_the_run_replaces_the_old_resu
     assert job(stored / "bids", stored / "out", *options) == 0
     assert dice(voxels(anat(stored / "out", "demo", "postop", MASK)) > 0, voxels(truth(stored)) > 0) > 0.8
     assert not anat(stored / "out", "demo", "postop", TABLE).exists()
-
-
-def test_a_corrected_and_rated_case_opens_whole(stored):
-    (folder,) = stored.glob("cases/cases/*")
-    masks = {name: anat(folder / name, "P7", "postop", MASK).read_bytes() for name in ("original", "corrected")}
-    with Store.open(stored / "cases") as store:
-        client, url = create_app(Jobs(store, 1, None, None), "token").test_client(), f"/token/cases/{folder.name}/"
-        assert "P 7" in client.get("/token/cases").json["html"]
-        assert "The roof was too high." in client.get(url).text
-        result = client.get(f"{url}result").json
-        assert (result["review"]["rating"], "Right hippocampus" in result["parts"]["tables"]) == ("minor errors", True)
-        assert [client.get(f"{url}download/{key}").data for key in ("original", "mask")] == list(masks.values())
-        assert client.get(f"{url}volumes/preop.nii").status_code == 200
-        with zipfile.ZipFile(io.BytesIO(client.get(f"{url}download/all").data)) as packed:
-            assert json.loads(packed.read("review.json"))["RatedMask"] == "corrected"

@@ -60,17 +60,13 @@ def copied(study):
 
 
 @pytest.mark.parametrize("ending", [MASK, REMOVED])
-def test_a_run_of_another_session_never_removes_an_edit(finished, caplog, ending):
+def test_a_run_of_another_session_never_loses_an_edit(finished, ending):
     edited = edit(mask(finished.out, ending=ending), 0)
-    before, options = edited.read_bytes(), ("--cavity-model", finished.other_model)
-    assert finished.run(*options, "--postop-session", "postop24m") == 64
-    assert f"{edited} has been edited, and this run would remove it" in caplog.text
-    assert edited.read_bytes() == before
-    assert finished.run("--postop-session", "postop24m", "--one-cavity") == 0
-    assert edited.read_bytes() == before
-
-    painted = voxels(edited)
-    assert finished.run(*options, "--cavity-masks", copied(finished)) == 0
+    before, painted, options = edited.read_bytes(), voxels(edited), ("--cavity-model", finished.other_model)
+    assert finished.run(*options, "--postop-session", "postop24m") == 0
+    assert not edited.exists()
+    assert mask(finished.out / "review", ending=ending).read_bytes() == before
+    assert finished.run(*options) == 0
     np.testing.assert_array_equal(voxels(edited), painted)
     assert statuses(finished) == {"postop3m": "pass", "postop24m": "pass"}
 
@@ -304,7 +300,7 @@ class Person:
         return checksum_on(file, self.study.scan("a", "preop" if "space-preop" in file.name else "postop3m"))
 
     def run(self):
-        assert self.study.run(*self.options()) in ((0, 64) if self.files else (0,))
+        assert self.study.run(*self.options()) in ((0, 64) if self.corrections else (0,))
 
     def be_refused(self):
         assert self.study.run(
@@ -331,15 +327,17 @@ class Person:
             self.corrections.add(self.files[file])
 
     def pass_a_copy_and_delete_it(self):
-        copy = copied(self.study)
-        if self.study.run("--cavity-masks", copy, *self.options()) == 0:
-            for file, made in list(self.files.items()):
-                ours = file.with_name(file.name.replace(".voi", ".nii.gz"))
-                if read_sidecar(ours).get("VoxelChecksum") == made:
-                    del self.files[file]
-                    if file != ours:
-                        file.unlink()
+        self.study.run("--cavity-masks", copy := copied(self.study), *self.options())
         shutil.rmtree(copy)
+
+    def pending(self):
+        """The edits in the outputs or the review folder that no result was made from, by the name in the outputs."""
+        out, self.files = self.study.out, {}
+        for root in (out, out / "review"):
+            for file in root.glob("sub-a/*/anat/sub-a*_label-resection_mask.[nv]*"):
+                if read_sidecar(ours := out / file.relative_to(root)).get("VoxelChecksum") != self.checksum(file):
+                    self.files[ours] = self.checksum(file)
+        return self.files
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -351,4 +349,4 @@ def test_no_sequence_of_runs_loses_an_edit_or_misleads_the_group(finished, seed)
         act()
         present = {person.checksum(file) for file in finished.out.rglob("sub-a*_ses-*_label-resection_mask.[nv]*")}
         assert person.corrections <= present, act.__name__
-        assert_the_group_agrees_with_the_files(finished, person.sessions, person.files)
+        assert_the_group_agrees_with_the_files(finished, person.sessions, person.pending())

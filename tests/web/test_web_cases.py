@@ -1,136 +1,155 @@
-"""Cases on disk: those of the first release, damaged ones, and what is downloaded from them."""
+"""The app's own cases on disk: one that release 70ae1fb stored, damage to it, and changes to it."""
 
 import io
 import json
-import os
 import shutil
 import zipfile
 
+import numpy as np
 import pytest
-from web_app import finish_correction, stored_case
+from conftest import MASK, TABLE, anat, job, voxels
+from scanner_files import leaks
+from web_app import own_app, released
 
-from resectionprep.system.files import read_sidecar, sidecar_of, write_json
-from resectionprep.web import jobs as queue
-from resectionprep.web.app import create_app
-from resectionprep.web.cases import Store
-from resectionprep.web.jobs import Jobs
+from resectionprep.bids.ratings import read_reviews
+from resectionprep.imaging.volume import Volume
+from resectionprep.remnants.table import read_table
+from resectionprep.web.study import key_of
 
-
-@pytest.fixture
-def jobs(tmp_path):
-    with Store.open(tmp_path / "my cases") as store:
-        yield Jobs(store, 1, None, None)
+URL = f"/token/cases/{key_of('P7')}/"
 
 
 @pytest.fixture
-def client(jobs):
-    return create_app(jobs, "token").test_client()
+def old(tmp_path):
+    """The folder of a corrected and rated case, in format 1."""
+    return next(released(tmp_path).glob("cases/cases/*"))
 
 
 @pytest.fixture
-def case(jobs, demo):
-    return stored_case(jobs.store, demo)
+def client(old):
+    with own_app(old.parents[1]) as app:
+        yield app.test_client()
 
 
-def correct(client, jobs, case):
-    """Erase one more voxel."""
-    url = f"/token/cases/{case.id}/mask"
-    drawn = bytearray(client.get(url).data)
-    drawn[drawn.index(1, len(drawn) // 2)] = 0
-    assert client.put(url, data=bytes(drawn)).status_code == 200
-    finish_correction(jobs, case.id)
+@pytest.fixture
+def store(client):
+    return client.application.extensions["site"].store
 
 
-@pytest.mark.parametrize("rated", ["original", "corrected"])
-def test_a_review_of_the_first_release_keeps_its_mask(client, jobs, case, rated):
-    url = f"/token/cases/{case.id}/"
-    correct(client, jobs, case)
-    write_json(case.review, {"Rating": "good", "RatedMask": rated, "Comment": "Old words"})
-    assert "Old words" in client.get(url).text
-    assert client.get(f"{url}result").json["review"]["rating"] == ("good" if rated == "corrected" else None)
-    correct(client, jobs, case)
-    assert client.get(f"{url}result").json["review"]["rating"] is None
-    assert "rated" not in client.get("/token/cases").json["html"]
-    client.delete(f"{url}corrections")
-    assert client.get(f"{url}result").json["review"]["rating"] == ("good" if rated == "original" else None)
-    assert json.loads(case.review.read_text())["Comment"] == "Old words"
-    assert list(json.loads(case.ratings.read_text()).values()) == ["good"]
+def change(client, files=(), **form):
+    url = client.post("/token/uploads", data={"case": key_of("P7"), "keep": ["postop", "preop"]} | form).json["url"]
+    for role, path in dict(files).items():
+        client.put(f"{url}{role}?name={path.name}", data=path.read_bytes())
+    return client.post(f"{url}start").json
 
 
-DAMAGE = {
-    "empty record": lambda case: (case.folder / "case.json").write_text(""),
-    "no record": lambda case: (case.folder / "case.json").unlink(),
-    "record of something else": lambda case: (case.folder / "case.json").write_text("[]"),
-    "record with a wrong type": lambda case: case.update(created="yesterday"),
-    "results moved": lambda case: shutil.rmtree(case.original),
-    "subject moved": lambda case: shutil.rmtree(case.original / "sub-demo"),
-    "table moved": lambda case: case.output("volumes").unlink(),
-    "empty sidecar": lambda case: sidecar_of(case.output("cavity")).write_text(""),
-}
-
-
-@pytest.mark.parametrize("kind", DAMAGE)
-def test_a_damaged_case_harms_no_other(tmp_path, demo, kind):
-    with Store.open(tmp_path) as store:
-        broken, whole = stored_case(store, demo, "a"), stored_case(store, demo, "b")
-        broken.review.write_text('{"Comment": "Kept"}')
-    DAMAGE[kind](broken)
-    with Store.open(tmp_path) as store:
-        jobs = Jobs(store, 1, None, None)
-        client = create_app(jobs, "token").test_client()
-        listed = client.get("/token/cases").json["html"]
-        assert (listed.count("pill damaged"), listed.count("pill done")) == (1, 1)
-        assert not jobs.waiting()
-        assert "This case is damaged" in client.get("/token/cases/a/").text
-        assert b"Kept" in zipfile.ZipFile(io.BytesIO(client.get("/token/cases/a/download/all").data)).read(
-            "review.json"
-        )
-        assert client.get("/token/cases/b/result").status_code == 200
-        client.delete("/token/cases/b/")
-        assert store.create("demo", {}).label == "demov2"
-        assert client.delete("/token/cases/a/").status_code == 200
-        assert not (broken.folder.exists() or whole.folder.exists())
-
-
-def test_a_case_opens_without_its_pdf_and_keeps_a_damaged_review(client, case):
-    url = f"/token/cases/{case.id}/"
-    (case.original / "sub-demo.pdf").unlink()
-    case.review.write_text('{"Comment": "Cut sh')
-    assert "download/tsv" in client.get(f"{url}result").json["parts"]["downloads"]
-    assert client.put(f"{url}comment", data={"comment": "New"}).json == {"saved": True, "comment": "New"}
-    assert [path.read_text() for path in case.folder.glob("review.damaged*")] == ['{"Comment": "Cut sh']
-
-
-def test_a_download_is_of_the_revision_that_the_page_shows(client, jobs, case):
-    url = f"/token/cases/{case.id}/"
-    assert "download/pdf?revision=1" in client.get(f"{url}result").json["parts"]["downloads"]
-    correct(client, jobs, case)
-    assert client.get(f"{url}download/pdf?revision=1").status_code == 409
-
-
-def test_the_log_is_downloaded_without_names_or_folders(client, case):
-    case.log.write_text(
-        f"12:00:00 ERROR   {case.input('postop')} is blank\nReport: {case.original}/sub-demo.html\n"
-        f'  File "{json.__file__}", line 1\nNo space in {case.folder}/x.nii, see https://example.test/a\n'
+def test_a_case_of_the_first_release_opens_whole(old):
+    stored = {name: anat(old / name, "P7", "postop", MASK).read_bytes() for name in ("original", "corrected")}
+    table, pdf = (
+        anat(old / "corrected", "P7", "postop", TABLE).read_bytes(),
+        (old / "corrected/sub-P7.pdf").read_bytes(),
     )
-    assert client.get(f"/token/cases/{case.id}/download/log").text.splitlines() == [
-        "12:00:00 ERROR   <postop> is blank",
-        "Report: sub-demo.html",
-        '  File "__init__.py", line 1',
-        "No space in x.nii, see https://example.test/a",
-    ]
+    for _ in range(2):
+        with own_app(root := old.parents[1]) as app:
+            client = app.test_client()
+            ((row),) = client.get("/token/cases").json["rows"]
+            assert (row["name"], row["marks"][0], "corrected" in row["marks"]) == ("P 7", "minor errors", True)
+            result = client.get(f"{URL}result").json
+            assert [(one["rating"], one["comment"], one["mask"]) for one in result["reviews"]] == [
+                ("minor errors", "The roof was too high.", result["mask"])
+            ]
+            assert "Right hippocampus" in result["parts"]["tables"]
+            assert "Before you share" in result["parts"]["notes"]
+            downloads = [client.get(f"{URL}download/{what}").data for what in ("original", "mask", "tsv", "pdf")]
+            assert downloads == [*stored.values(), table, pdf]
+            for name in ("postop", "preop", "regions"):
+                assert len(set(client.post(f"{URL}volumes/{name}", json=result["frame"]).data)) > 50
+    assert job(root / "scans", root / "results", level="group") == 0
+    assert read_table(root / "results/group_seg-DKT_desc-patients_volumes.tsv")["rating"].tolist() == ["minor errors"]
 
 
-def test_older_results_that_name_their_files_say_so(client, case):
-    mask, url = case.output("cavity"), f"/token/cases/{case.id}/result"
-    assert "Before you share" not in client.get(url).json["parts"]["notes"]
-    write_json(sidecar_of(mask), read_sidecar(mask) | {"Sources": [case.input("postop").as_uri()]})
-    assert "Before you share" in client.get(url).json["parts"]["notes"]
+def test_going_back_gives_the_first_releases_own_results(client, store):
+    corrected = client.get(f"{URL}result").json["mask"]
+    first = client.get(f"{URL}download/original").data
+    assert client.delete(f"{URL}corrections?mask=another").status_code == 409
+    assert client.delete(f"{URL}corrections?mask={corrected}").status_code == 200
+    assert client.get(f"{URL}download/mask").data == first
+    assert client.get("/token/cases").json["rows"][0]["marks"][0] == "unchecked"
+    assert len(list(store.study.out_dir.glob("review/earlier/*/sub-P7/*/anat/*"))) == 2
 
 
-def test_an_idle_app_removes_an_abandoned_upload(jobs, monkeypatch):
-    abandoned, going = jobs.store.create("", {}), jobs.store.create("", {})
-    os.utime(abandoned.folder / "case.json", (0, 0))
-    monkeypatch.setattr(queue, "_SWEEP_S", 0)
-    jobs._run_next()
-    assert [case.id for case in jobs.store.uploads()] == [going.id]
+def test_a_waiting_correction_and_both_ratings_are_migrated(old):
+    draft = Volume.load(anat(old / "corrected", "P7", "postop", MASK))
+    draft.data[tuple(np.argwhere(draft.data)[0])] = 0
+    draft.save(old / "corrected_mask.nii.gz")
+    (old / "ratings.json").write_text(json.dumps({"a" * 64: "unusable", "b" * 64: "good"}))
+    (old / "case.json").write_text((old / "case.json").read_text().replace('"done"', '"running"'))
+    with own_app(old.parents[1]) as app:
+        site, result = app.extensions["site"], app.test_client().get(f"{URL}result").json
+        assert (site.jobs.queue, result["outdated"]) == (["P7"], True)
+        np.testing.assert_array_equal(voxels(anat(site.study.out_dir / "review", "P7", "postop", MASK)), draft.data)
+        said = {one["mask"]: one["rating"] or one["comment"] for one in result["reviews"]}
+        assert said == {"a" * 64: "unusable", "b" * 64: "good", result["mask"]: "The roof was too high."}
+
+
+def test_a_damaged_case_waits_for_its_record_and_opens_without_its_scans(old, tmp_path, caplog):
+    (old / "case.json").rename(tmp_path / "away")
+    shutil.rmtree(old / "inputs")
+    with own_app(old.parents[1]):
+        assert f"{old} cannot be opened" in caplog.text
+    (tmp_path / "away").rename(old / "case.json")
+    with own_app(old.parents[1]) as app:
+        assert app.test_client().get(f"{URL}result").json["reviews"][0]["rating"] == "minor errors"
+
+
+@pytest.mark.parametrize("damaged", ["logs/sub-P7.json", "sub-P7/ses-postop/anat/*postop_label-resection_mask.json"])
+def test_damaged_results_are_named_and_can_be_deleted(client, store, damaged):
+    next(store.study.out_dir.glob(damaged)).write_text("")
+    assert client.get("/token/cases").json["rows"][0]["marks"] == ["damaged"]
+    state = client.get(f"{URL}state").json
+    assert (state["revision"], "missing or" in state["parts"]["status"]) == (None, True)
+    assert client.delete(URL).status_code == 200
+    assert not list(store.root.rglob("*P7*"))
+    assert not read_reviews(store.study.out_dir, "P7", "postop")
+
+
+def test_a_new_name_takes_the_correction_and_the_rating_along(client, store):
+    correction = anat(store.study.out_dir / "review", "P7", "postop", MASK).read_bytes()
+    assert change(client, name="P-7") == {"key": key_of("P7")}
+    assert client.get(f"{URL}result").json["name"] == "P-7"
+    assert change(client, name="Study 12") == {"key": key_of("Study12")}
+    assert anat(store.study.out_dir / "review", "Study12", "postop", MASK).read_bytes() == correction
+    assert read_reviews(store.study.out_dir, "Study12", "postop")[0].rating == "minor errors"
+    assert not list(store.root.rglob("*P7*"))
+    assert (client.get(f"{URL}state").status_code, store.study.labels()) == (404, ["Study12"])
+
+
+@pytest.mark.parametrize("role", ["postop", "preop"])
+def test_a_correction_stays_only_with_its_own_scan(client, store, tmp_path, role):
+    correction = anat(store.study.out_dir / "review", "P7", "postop", MASK)
+    kept, scan = correction.read_bytes(), Volume.load(store.file("P7", role))
+    change(client, {role: scan.with_data(scan.data[::-1]).save(tmp_path / "other.nii")})
+    np.testing.assert_array_equal(voxels(store.file("P7", role)), scan.data[::-1])
+    assert len(list(store.file("P7", role).parent.iterdir())) == 1
+    assert correction.exists() == (role == "preop")
+    assert kept in [path.read_bytes() for path in store.study.out_dir.glob("review/**/*.nii.gz")]
+    assert not store.study.sessions("P7")
+
+
+def test_swapping_exchanges_the_scans(client, store):
+    before = [store.file("P7", role).read_bytes() for role in ("postop", "preop")]
+    assert client.post(f"{URL}swap").status_code == 200
+    assert [store.file("P7", role).read_bytes() for role in ("preop", "postop")] == before
+    assert not anat(store.study.out_dir / "review", "P7", "postop", MASK).exists()
+
+
+def test_downloads_follow_the_rating_and_hold_no_scan(client, store, tmp_path):
+    result = client.get(f"{URL}result").json
+    zipfile.ZipFile(io.BytesIO(client.get(f"{URL}zip").data)).extractall(tmp_path / "shared")
+    assert anat(tmp_path / "shared/review", "P7", "postop", MASK).exists()
+    assert not [*(tmp_path / "shared").rglob("*T1w*"), *leaks(tmp_path / "shared", store.root)]
+    client.put(f"{URL}review", data={"mask": result["mask"], "rating": "unusable", "reviewer": "B"})
+    assert client.get(f"{URL}download/tsv").status_code == 409
+    assert client.get(f"{URL}result").json["outdated"]
+    shutil.rmtree(store.study.bids_dir / "sub-P7/ses-postop")
+    assert "is not in" in client.get(f"{URL}result").json["trouble"]

@@ -1,229 +1,208 @@
-"""Nobody's work is lost on the app's pages: in Chromium, against an app whose jobs wait in the queue."""
+"""Reviewing a cohort in Chromium and Firefox. Its results are release 70ae1fb's, and jobs wait in the queue."""
 
 import json
-from contextlib import ExitStack
-from threading import Thread
-from types import SimpleNamespace
+import re
 
+import nibabel as nib
+import numpy as np
 import pytest
+from conftest import MASK, anat, facts, voxels
 from playwright.sync_api import expect
-from scanner_files import small_head, write_dicom
-from web_app import chromium, finish_correction, start, stored_case, watched_tab
-from werkzeug.serving import make_server
+from web_app import clone, launched, released, served, spot, until
 
+from resectionprep.bids.ratings import read_reviews
+from resectionprep.bids.records import Record
+from resectionprep.cavity.supplied import checksum
+from resectionprep.imaging.conform import Source
+from resectionprep.system.files import digest
 from resectionprep.web.app import create_app
-from resectionprep.web.cases import Store
 from resectionprep.web.jobs import Jobs
+from resectionprep.web.study import Study, key_of
+
+pytestmark = pytest.mark.slow
 
 
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as launched:
-        yield launched
+@pytest.fixture(scope="module", params=["chromium", "firefox"])
+def browser(request):
+    with launched(request.param) as started:
+        yield started
+
+
+def amend(path, **changes):
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
 
 
 @pytest.fixture
 def app(tmp_path, browser):
-    with Store.open(tmp_path / "cases") as store, ExitStack() as tabs:
-        jobs = Jobs(store, 1, None, None)
-        server = make_server("127.0.0.1", 0, create_app(jobs, "token"), threaded=True)
-        Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
-        tabs.callback(server.server_close)
-        tabs.callback(server.shutdown)
-        link = f"http://127.0.0.1:{server.port}/token/"
-
-        def tab(path=""):
-            return tabs.enter_context(watched_tab(browser, lambda: link, path))
-
-        yield SimpleNamespace(store=store, jobs=jobs, tab=tab)
+    """sub-a is estimated, sub-b has failed QC for a speck, and the run of sub-c has failed."""
+    out = released(tmp_path) / "out"
+    for label in "ab":
+        clone(tmp_path, label)
+    amend(anat(out, "a", "postop", "label-resection_mask.json"), Basis="networks, preop estimated")
+    doubt = {"Check": "cavity_cut", "Level": "fail", "Value": 9, "Message": "<b>It is cut.</b>"}
+    amend(anat(out, "b", "postop", "label-resection_mask.json"), QC={"Status": "fail", "Findings": [doubt]})
+    Record(out, "c").fail("Its scan is blank.")
+    with served(create_app(Jobs(Study(tmp_path / "bids", out), tmp_path / "jobs"), "token"), browser) as running:
+        yield running
 
 
-@pytest.fixture
-def case(app, demo):
-    return stored_case(app.store, demo)
-
-
-def opened(app, case):
-    page = app.tab(f"cases/{case.id}/")
+def opened(app, label="demo", reviewer=None, **options):
+    page = app.tab(f"review#{key_of(label)}", **options)
     page.wait_for_selector("#tools:enabled")
-    page.get_by_label("Axial").check()
+    page.get_by_label("Axial", exact=True).check()
+    if reviewer:
+        page.get_by_label("Reviewer").fill(reviewer)
     return page
 
 
-def erase(page, offset=0):
-    page.get_by_label("Erase").check()
-    box = page.locator("canvas").bounding_box()
-    page.locator("canvas").click(position={"x": box["width"] / 2 + offset, "y": box["height"] / 2})
-    expect(page.locator("#undo")).to_be_enabled()
+def said(app, label="demo"):
+    return {(one.reviewer, one.rating, one.comment) for one in read_reviews(app.study.out_dir, label, "postop")}
 
 
-def saved_review(page, case):
+def saved(page):
     expect(page.locator("#saved")).to_have_text("saved")
-    return json.loads(case.review.read_text())
 
 
-def until(page, condition):
-    for _ in range(1000):
-        if condition():
-            return
-        page.wait_for_timeout(50)
-    raise AssertionError("It did not happen.")
+def added(app, page):
+    """Save, and return the voxels that the correction has more than the automatic mask."""
+    with page.expect_response("**/mask"):
+        page.get_by_role("button", name="Save").click()
+    first, now = (anat(root, "demo", "postop", MASK) for root in (app.study.out_dir, app.study.out_dir / "review"))
+    return np.argwhere(Source.open(now).read().data > Source.open(first).read().data)
 
 
-def test_undo_takes_back_a_stroke_and_no_text(app, case):
-    page = opened(app, case)
-    page.get_by_label("Erase").check()
-    comment = page.get_by_label("Comment")
-    comment.press_sequentially("too far back")
-    page.locator("canvas").click()
-    expect(page.locator("#undo")).to_be_enabled()
+def test_the_list_puts_doubts_first_and_one_key_rates_and_goes_on(app):
+    page = app.tab()
+    expect(page.locator(".case b")).to_have_text(["sub-c", "sub-b", "sub-a", "sub-demo"])
+    expect(page.locator(".case").first).to_contain_text("Its scan is blank.")
+    expect(page.locator("#left")).to_have_text("3 of 3 left to check")
+    until(page, lambda: page.locator(".case img").last.evaluate("image => image.naturalWidth"))
+    page.get_by_label("Search").fill("DEMO right")
+    expect(page.locator(".case b")).to_have_text(["sub-demo"])
+    page.get_by_label("Search").fill("")
+    page.get_by_role("button", name="estimated 1").click()
+    expect(page.locator(".case b")).to_have_text(["sub-a"])
+    page.get_by_role("button", name="estimated 1").click()
+
+    page.get_by_role("link", name="Review").click()
+    expect(page.locator("#places [aria-current=true]")).to_have_text("Edge of the scan")
+    expect(page.locator("#notes")).to_contain_text("<b>It is cut.</b>")
+    page.get_by_label("Reviewer").fill("A")
+    page.get_by_label("Comment").fill("An infarct, 123")
+    page.keyboard.press("Escape")
+    for key, label in (("3", "b"), ("2", "a"), ("1", "demo")):
+        expect(page.locator("#stage")).to_have_attribute("data-shown", key_of(label, "postop"))
+        page.wait_for_selector("#rating:enabled")
+        page.keyboard.press(key)
+    expect(page.locator("#left")).to_have_text("0 of 3 left to check")
+    expect(page.locator(".case", has_text="sub-b").locator(".pill").first).to_have_text("rejected")
+    assert [said(app, label) for label in ("b", "a", "demo")] == [
+        {("A", "unusable", "An infarct, 123")},
+        {("A", "minor errors", "")},
+        {("A", "good", "")},
+    ]
+
+    page.get_by_text("sub-a").click()
+    expect(page.get_by_label("Minor errors")).to_be_checked()
+    page.keyboard.press("0")
+    saved(page)
+    assert not said(app, "a")
+
+
+def test_two_people_lose_nothing_even_under_one_name(app):
+    one, other = opened(app, reviewer="A"), opened(app, reviewer="A")
+    other.route("**/state", lambda route: route.abort())  # It learns nothing of what the first one does.
+    one.get_by_label("Good").check()
+    saved(one)
+    other.get_by_label("Unusable").check()
+    expect(other.get_by_label("Reviewer")).to_have_value("A (2)")
+    assert said(app) == {("A", "good", ""), ("A (2)", "unusable", "")}
+    expect(one.locator("#others")).to_contain_text("A (2): unusable")
+
+    counts = []
+    for page, down in ((one, 0), (other, 60)):
+        page.get_by_label("Paint").check()
+        page.mouse.click(*spot(page, -80, down))
+        counts.append(len(added(app, page)))
+    assert 0 < counts[0] * 2 == counts[1]
+    expect(one.locator("#rating :checked")).to_have_count(0)
+    assert app.jobs.queue == ["demo"]
+
+
+def test_a_rating_stays_with_its_mask_and_is_saved_in_the_end(app):
+    page = opened(app, reviewer="A")
+    page.route("**/cases/*/review", lambda route: route.abort())
+    page.get_by_label("Unusable").check()
+    expect(page.locator("#saved")).to_contain_text("not saved")
+    page.get_by_label("Paint").check()
+    page.mouse.click(*spot(page, -80))
+    expect(page.get_by_label("Good")).to_be_disabled()
+    added(app, page)
+    expect(page.get_by_label("Unusable")).not_to_be_checked()
+    page.get_by_label("Good").check()  # While the correction waits to be measured.
+    page.unroute("**/cases/*/review")
+    saved(page)
+    ratings = {one.mask: one.rating for one in read_reviews(app.study.out_dir, "demo", "postop")}
+    assert (ratings.pop(facts(app.study.out_dir, "demo")["VoxelChecksum"]), *ratings.values()) == ("unusable", "good")
+
+
+def test_the_brush_draws_no_line_across_a_gap_and_undo_takes_back_no_text(app):
+    page = opened(app, reviewer="A")
+    page.get_by_label("Comment").press_sequentially("too far back")
+    page.get_by_label("Paint").check()
+    page.mouse.click(*spot(page, -80, 100))
     for _ in range(3):
         page.keyboard.press("Control+z")
     expect(page.locator("#undo")).to_be_disabled()
-    assert comment.input_value() == saved_review(page, case)["Comment"] == "too far back"
-    comment.press("Control+z")
-    assert comment.input_value() != "too far back"
+    saved(page)
+    assert said(app) == {("A", "", "too far back")}
 
-    page.get_by_role("button", name="Left, 0.06 ml").click()
-    expect(page.locator("#where")).to_have_text("Left hippocampus")
-
-
-def test_an_older_tab_loses_nothing_and_downloads_only_what_it_shows(app, case):
-    older, newer = opened(app, case), opened(app, case)
-    newer.get_by_label("Comment").fill("First opinion.")
-    saved_review(newer, case)
-    older.get_by_label("Good").check()
-    assert saved_review(older, case) == {"Rating": "good", "RatedMask": "original", "Comment": "First opinion."}
-    older.get_by_label("Comment").press_sequentially("Second.")
-    assert saved_review(older, case)["Comment"] == "First opinion.\nSecond."
-
-    erase(newer)
-    newer.get_by_role("button", name="Save and recompute").click()
-    newer.get_by_role("button", name="Cancel").click()
-    newer.get_by_role("button", name="Resume").wait_for()
-    draft = case.draft.read_bytes()
-    erase(older, 20)
-    older.get_by_role("button", name="Save and recompute").click()
-    expect(older.locator("#trouble")).to_contain_text("changed in another window")
-    assert case.draft.read_bytes() == draft
-
-    finish_correction(app.jobs, case.id)
-    older.get_by_role("button", name="Undo").click()
-    downloads = []
-    older.on("download", lambda download: downloads.append(download))
-    older.get_by_text("Download PDF").click()
-    expect(older.locator("#trouble")).to_contain_text("download again")
-    expect(older.get_by_text("corrected by you")).to_be_visible()
-    assert not downloads
-    with older.expect_download() as coming:
-        older.get_by_text("Download PDF").click()
-    assert coming.value.suggested_filename == "sub-demo.pdf"
+    page.locator("[name=size]").fill("2")  # Less than a slice is thick.
+    page.get_by_label("across slices").check()
+    page.mouse.move(*spot(page, -80, -60))
+    page.mouse.down()
+    page.mouse.move(2, spot(page)[1])
+    page.mouse.move(*spot(page, -80, 60))
+    page.mouse.up()
+    painted = added(app, page)
+    assert (len(painted), len(set(painted[:, 1])), len(set(painted[:, 2]))) == (6, 2, 3)
 
 
-def test_a_rating_stays_with_its_mask_and_is_saved_in_the_end(app, case):
-    page = opened(app, case)
-    page.route("**/rating", lambda route: route.abort())
-    page.get_by_label("Unusable").check()
-    expect(page.locator("#saved")).to_contain_text("not saved")
-    erase(page)
-    expect(page.get_by_label("Good")).to_be_disabled()
-    page.get_by_role("button", name="Save and recompute").click()
-    expect(page.get_by_label("Unusable")).not_to_be_checked()
-    page.get_by_label("Good").check()  # While the correction is measured.
-    page.unroute("**/rating")
-    assert saved_review(page, case) == {"Rating": "unusable", "RatedMask": "original", "Comment": ""}
-
-    finish_correction(app.jobs, case.id)
-    page.wait_for_selector("#tools:enabled")
-    expect(page.get_by_label("Good")).to_be_checked()
-    assert json.loads(case.review.read_text()) == {"Rating": "good", "RatedMask": "corrected", "Comment": ""}
-
-    erase(page, 40)
-    page.get_by_role("button", name="Save and recompute").click()
-    page.get_by_role("button", name="Cancel").wait_for()
-    finish_correction(app.jobs, case.id)
-    page.wait_for_selector("#tools:enabled")
-    expect(page.locator("#rating :checked")).to_have_count(0)
-    assert json.loads(case.review.read_text())["Rating"] is None
-
-    page.get_by_role("button", name="Go back to the automatic mask").click()
-    expect(page.get_by_label("Unusable")).to_be_checked()
+def test_left_is_on_the_left_however_the_head_lay_and_a_finger_paints(app, browser):
+    """The scan is stored as PIL, with the head face down."""
+    turn, out = np.diag([-1, -1, 1, 1]), app.study.out_dir
+    scan = anat(app.study.bids_dir, "demo", "postop", "T1w.nii.gz")
+    for path in (scan, anat(out, "demo", "postop", MASK)):
+        image = nib.load(path)
+        turned = nib.Nifti1Image(np.asanyarray(image.dataobj), turn @ image.affine)
+        turned.as_reoriented([[2, -1], [0, -1], [1, -1]]).to_filename(path)
+    mask, record = Source.open(path).read(), Record(out, "demo")
+    to_template = np.array(facts(out, "demo")["PostopToTemplate"]) @ turn
+    amend(
+        path.with_suffix("").with_suffix(".json"), PostopToTemplate=to_template.tolist(), VoxelChecksum=checksum(mask)
+    )
+    amend(record.path, Sessions={"postop": {"Digest": digest(scan)}}, Files={})
+    touch = browser.browser_type.name == "chromium"
+    page = opened(app, has_touch=touch)
+    page.get_by_label("Paint").check()
+    (page.touchscreen.tap if touch else page.mouse.click)(*spot(page, -80, -80))
+    expect(page.locator("#stage b").first).to_have_text("L")
+    x, y, _ = nib.affines.apply_affine(to_template @ mask.affine, added(app, page)).mean(0)
+    assert x < -20 < 0 < y
+    assert voxels(anat(out / "review", "demo", "postop", MASK)).shape == voxels(scan).shape
 
 
-def drop(page, role, *paths):
-    """As from a file manager."""
-    page.locator(f"#{role}").scroll_into_view_if_needed()
-    box, session = page.locator(f"#{role}").bounding_box(), page.context.new_cdp_session(page)
-    data = {"items": [], "files": list(map(str, paths)), "dragOperationsMask": 1}
-    for kind in ("dragEnter", "dragOver", "drop"):
-        session.send("Input.dispatchDragEvent", {"type": kind, "x": box["x"] + 20, "y": box["y"] + 20, "data": data})
-
-
-@pytest.fixture
-def scans(tmp_path):
-    head = small_head()
-    return head.save(tmp_path / "after.nii"), write_dicom(head.with_data(head.data[::-1]), tmp_path / "before")
-
-
-def test_start_waits_for_a_folder_that_is_being_read(app, scans):
-    page = app.tab()
-    page.evaluate("""() => {
-        const entryOf = DataTransferItem.prototype.webkitGetAsEntry;
-        const allowed = new Promise((resolve) => { window.allow = resolve; });
-        DataTransferItem.prototype.webkitGetAsEntry = function () {
-            const entry = entryOf.call(this), reader = entry.createReader?.();
-            entry.createReader = () => ({ readEntries: (...rest) => allowed.then(() => reader.readEntries(...rest)) });
-            return entry;
-        };
-    }""")
-    (sidecar := scans[0].with_suffix(".json")).write_text("{}")
-    drop(page, "postop", scans[0], sidecar)
-    drop(page, "preop", scans[1])
-    expect(page.locator("#preop .chosen")).to_contain_text("Reading before")
-    start(page, "P 1")
-    expect(page.locator("#start")).to_have_text("Reading the files…")
-    page.evaluate("allow()")
-    expect(page.locator(".inputs")).to_contain_text('Pre-op scan: before.nii.gz, from DICOM series 1 "T1 MPRAGE"')
-
-
-@pytest.mark.parametrize("held", ["**/files/postop*", "**/start"])
-def test_a_scan_that_is_dropped_during_copying_is_used(app, scans, held):
-    page, waiting = app.tab(), []
-    page.route(held, lambda route: route.continue_() if waiting else waiting.append(route))
-    start(page, "P 1", postop=scans[0])
-    until(page, lambda: waiting)
-    drop(page, "preop", scans[1])
-    expect(page.locator("#preop .chosen")).to_contain_text("before")
-    waiting[0].continue_()
-    expect(page.locator(".inputs")).to_contain_text("Pre-op scan")
-    assert [(case.label, *case.inputs) for case in app.store.cases()] == [("P1", "postop", "preop")]
-    assert not app.store.uploads()
-
-
-def test_a_refused_scan_is_not_left_out(app, scans, tmp_path):
-    page = app.tab()
-    (empty := tmp_path / "nothing").mkdir()
-    drop(page, "preop", empty)
-    with page.expect_request(lambda sent: sent.method == "DELETE"):
-        start(page, "P 1", postop=scans[0])
-    expect(page.locator("#preop .wrong")).to_have_text("nothing is empty.")
-    assert not app.store.cases()
-
-
-def test_leaving_during_copying_asks_first_and_leaves_no_dicom(app, scans):
-    page, asked = app.tab(), []
-    page.on("dialog", lambda dialog: asked.append(dialog.type))
-    page.evaluate("""() => {
-        const real = fetch;
-        window.fetch = (url, options) => (url.includes("IM1_0009") ? new Promise(() => {}) : real(url, options));
-    }""")
-    start(page, "P 1", postop=scans[0], preop=scans[1])
-    until(page, lambda: list(app.store.root.glob("cases/*/upload/postop/*")))
-    page.reload()
-    until(page, lambda: not list(app.store.root.glob("cases/*")))
-    assert asked == ["beforeunload"]
-
-
-def test_a_deleted_cases_address_gets_a_page(app):
-    page = app.tab("cases/0123456789ab/")
-    expect(page.locator("main p")).to_have_text("There is no such case. It may have been deleted.")
+def test_both_scans_are_shown_side_by_side_or_in_turn(app):
+    page = opened(app)
+    page.get_by_label("Both").check()
+    captions = page.locator("figcaption")
+    expect(captions).to_have_text([re.compile(r"Axial \d+/\d+, post-op$"), re.compile(r"pre-op$")])
+    number = int(re.search(r"\d+", captions.first.inner_text())[0])
+    page.mouse.click(*spot(page))
+    page.keyboard.press("ArrowUp")
+    expect(captions.last).to_contain_text(f"Axial {number + 1}/")
+    page.get_by_label("Flicker").check()
+    for scan in ("pre-op", "post-op"):
+        until(page, lambda scan=scan: captions.all_inner_texts()[0].endswith(scan))
+    page.get_by_label("3D").check()
+    expect(captions).to_have_text("Seen from the right")

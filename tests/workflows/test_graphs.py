@@ -71,7 +71,7 @@ def test_the_preop_scan_is_processed_once_for_several_sessions(build):
 def test_a_supplied_mask_takes_the_networks_place(build, tmp_path):
     put(anat(tmp_path / "masks", "a", "postop", MASK), ball(HEAD, [-40, 0, -20], 10))
     graph, methods = build("postop", cavity_masks=tmp_path / "masks")
-    assert ("find" in names(graph), "views" in saved(graph), "supplied by the user" in methods) == (False, False, True)
+    assert ("find" in names(graph), "views" in saved(graph), "the user supplied" in methods) == (False, False, True)
 
 
 def test_every_declared_output_is_made_by_some_run(build, tmp_path, monkeypatch):

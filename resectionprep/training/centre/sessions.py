@@ -7,9 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from resectionprep.bids.corrections import FORMATS, MaskFiles, sessions_with_masks, stray_masks
+from resectionprep.bids.corrections import FORMATS, MaskFiles, checksum_on, sessions_with_masks, stray_masks
 from resectionprep.bids.dataset import Scan, Selection, Subject, find_subject
+from resectionprep.bids.derivatives import REVIEW
+from resectionprep.bids.ratings import read_reviews
 from resectionprep.errors import MissingInputError, UsageError, UserError
+from resectionprep.qc.review import GOOD, UNUSABLE, reviews_of, worst_rating
 from resectionprep.system.files import digest
 
 log = logging.getLogger(__name__)
@@ -36,8 +39,28 @@ class Session:
         return [self.name, digest(self.mask), *(digest(scan.path) for scan in (self.postop, self.preop) if scan)]
 
 
+def _drawn(masks: Path, label: str) -> dict[str, MaskFiles]:
+    """A subject's masks by session. A review folder adds the automatic ones rated good, and drops the rejected."""
+    drawn = {name: MaskFiles(masks, label, name, "cavity") for name in sessions_with_masks(masks, label, ("cavity",))}
+    if masks.name != REVIEW:
+        return drawn
+    published = sessions_with_masks(masks.parent, label, ("cavity",))
+    for name, mask in ({name: MaskFiles(masks.parent, label, name, "cavity") for name in published} | drawn).items():
+        if reviews := read_reviews(masks.parent, label, name):
+            ours = MaskFiles(masks.parent, label, name, "cavity").path
+            rating = worst_rating(
+                reviews_of(reviews, [checksum_on(mask.files[0], ours if ours.exists() else mask.files[0])])
+            )
+            if rating == GOOD:
+                drawn[name] = mask
+            elif rating == UNUSABLE:
+                drawn.pop(name, None)
+    return dict(sorted(drawn.items()))
+
+
 def _of_subject(bids_dir: Path, masks: Path, label: str, selection: Selection, faults: list[str]) -> list[Session]:
-    wanted = sessions_with_masks(masks, label, ("cavity",))
+    drawn = _drawn(masks, label)
+    wanted = list(drawn)
     for path in stray_masks(masks, label, sessions_with_masks(masks, label)):
         log.warning("%s looks like a mask, but is not named as one, and is not used", path)
     wanted = [name for name in wanted if name in (selection.postop_sessions or wanted)]
@@ -47,7 +70,7 @@ def _of_subject(bids_dir: Path, masks: Path, label: str, selection: Selection, f
     subject = find_subject(bids_dir, label, selection)
     scans, sessions = {scan.session: scan for scan in subject.postops}, []
     for name in wanted:
-        given = MaskFiles(masks, label, name, "cavity")
+        given = drawn[name]
         if scan := scans.pop(name, None):
             # A mask of ours that the user has left as it was is one that they agree with.
             sessions.append(Session(label, scan, subject.preop, given.supplied(scan.path) or given.files[0]))

@@ -1,184 +1,147 @@
-// NiiVue, with the controls around it. The mask is its drawing layer, and shares its bytes with a `Drawing`.
-import { $, call } from "./common.js";
+// The viewer: which slices are shown, of which scan, and where.
+import { $, complain, element } from "./common.js";
 import { Drawing } from "./drawing.js";
+import { fetchVolume } from "./loader.js";
+import { Slice } from "./slice.js";
+import { Surface } from "./surface.js";
 
-const { Niivue, NVImage, SLICE_TYPE, SHOW_RENDER, MULTIPLANAR_TYPE, DRAG_MODE } = niivue;
-const ACROSS = { [SLICE_TYPE.SAGITTAL]: 0, [SLICE_TYPE.CORONAL]: 1, [SLICE_TYPE.AXIAL]: 2 };
-const HINTS = {
-  move: "Click to move there, scroll through slices, drag to turn the 3D view.",
-  paint: "Drag on a slice to add to the mask.",
-  erase: "Drag on a slice to take from the mask.",
-  drop: "Click a piece of the mask to remove all that is joined to it.",
-};
 const COLOURS = [
   [78, 161, 255], [92, 214, 120], [191, 120, 255], [64, 224, 224], [200, 140, 100], [150, 190, 220],
   [255, 150, 220], [130, 130, 255], [40, 170, 150], [120, 160, 70], [170, 100, 150],
 ];
-const SELECTED = [255, 224, 0], WHITE_MATTER = [2, 41], NIFTI_INTENT_LABEL = 1002, MOST_SITES = 12;
-
-// NiiVue redraws several times for one change, which is slow on a machine with no graphics card.
-class OncePerFrame extends Niivue {
-  drawScene() {
-    this.frame ??= requestAnimationFrame(() => {
-      this.frame = null;
-      super.drawScene();
-    });
-  }
-}
+const SELECTED = [255, 224, 0], UNCOLOURED = [0, 2, 41], FLICKER_MS = 600;
 
 export class Viewer {
-  // `onEdit` is called whenever the mask changes.
-  constructor(form, onEdit) {
-    Object.assign(this, { form, onEdit, fields: form.elements, names: JSON.parse(form.dataset.regions) });
-    this.nv = new OncePerFrame({
-      multiplanarShowRender: SHOW_RENDER.ALWAYS, multiplanarLayout: MULTIPLANAR_TYPE.GRID, multiplanarEqualSize: true,
-      crosshairColor: [0.4, 0.7, 1, 0.7], crosshairWidth: 0.5, crosshairGap: 10, fontColor: [1, 1, 1, 1],
-      showAllOrientationMarkers: true, isOrientCube: true, showLegend: false, dragAndDropEnabled: false,
-      dragMode: DRAG_MODE.none, viewModeHotKey: "", clipPlaneHotKey: "", loadingText: "", logLevel: "error",
+  #frame = null; // The animation frame that is asked for.
+  #region = null; // The place in `regions` of the one that is picked out.
+  #place = 0;
+
+  constructor(form) {
+    Object.assign(this, { form, fields: form.elements, regions: JSON.parse(form.dataset.regions), panels: [], scan: "postop" });
+    form.onsubmit = (event) => event.preventDefault();
+    form.addEventListener("input", ({ target }) => {
+      if (target.name === "zoom") this.centre = this.at;
+      ["scan", "view", "regions"].includes(target.name) ? this.#arrange() : this.redraw();
     });
-    this.nv.onLocationChange = () => this.#name();
-    this.attached = this.nv.attachToCanvas($("canvas", form), false).catch(() => {
-      throw new Error("The viewer needs WebGL 2, which is switched off in this browser. Tables and downloads work.");
-    });
-  }
-
-  // Show a result. The crosshair stays where it is if there was one before.
-  async load({ revision, shape, middle, places, sites = [] }) {
-    const { nv } = this, first = !this.drawing, get = (path) => call("GET", `${path}?revision=${revision}`);
-    const image = async (name) => NVImage.new(await get(`volumes/${name}.nii`), `${name}.nii`);
-    const [postop, labels, preop, mask] = await Promise.all(
-      [image("postop"), image("labels"), this.fields.scan && image("preop"), get("mask"), this.attached]);
-    const at = [...nv.scene.crosshairPos];
-    Object.assign(this, { places, labels, scans: { postop: postop.img, preop: preop?.img } });
-    Object.assign(postop, { cal_min: 10, cal_max: 230, robust_min: 10, robust_max: 230 });
-    labels.hdr.intent_code = NIFTI_INTENT_LABEL;
-    nv.closeDrawing();
-    nv.volumes = [];
-    nv.addVolume(postop);
-    nv.createEmptyDrawing();
-    nv.drawBitmap.set(new Uint8Array(mask));
-    this.drawing = new Drawing(nv.drawBitmap, shape, postop.hdr.pixDims.slice(1, 4));
-    nv.refreshDrawing(false);
-    nv.scene.crosshairPos = first ? nv.vox2frac(middle) : at;
-    if (first) {
-      Object.assign(nv.scene, { renderAzimuth: middle[0] < shape[0] / 2 ? 110 : 250, renderElevation: -10 });
-      this.#listen();
-    }
-    this.#layers();
-    this.#tool();
-    this.#name();
-    this.#offer(sites);
-  }
-
-  // A button for each separate part of the mask, so that a speck can be found.
-  #offer(sites) {
-    const buttons = sites.map(({ title, place }) => Object.assign(document.createElement("button"), {
-      type: "button",
-      textContent: title,
-      onclick: () => {
-        this.nv.scene.crosshairPos = this.nv.vox2frac(place);
-        this.nv.drawScene();
-        this.#name();
-      },
-    }));
-    $("#sites").replaceChildren("Go to a part", ...buttons.slice(0, MOST_SITES));
-    $("#sites").hidden = sites.length < 2;
-  }
-
-  // Go to a region, and colour it alone.
-  show(region) {
-    this.region = region;
-    if (this.places[region]) this.nv.scene.crosshairPos = this.nv.vox2frac(this.places[region]);
-    this.#layers();
-    this.#name();
-  }
-
-  undo() {
-    this.drawing.undo();
-    this.#edited();
-  }
-
-  #name() {
-    const region = this.labels.getValue(...this.nv.frac2vox(this.nv.scene.crosshairPos));
-    $("#where").textContent = this.names[region] ?? "";
-  }
-
-  #layers() {
-    const { nv, fields, labels } = this, all = fields.labels.checked, indices = [0, ...Object.keys(this.names).map(Number)];
-    const alpha = (index) => 255 * (index === this.region || (all && index > 0 && !WHITE_MATTER.includes(index)));
-    const colour = (index) => (index === this.region ? SELECTED : COLOURS[index % 1000 % COLOURS.length]);
-    const [R, G, B] = [0, 1, 2].map((channel) => indices.map((index) => colour(index)[channel]));
-    labels.setColormapLabel({ R, G, B, A: indices.map(alpha), I: indices });
-    labels.opacity = all ? 0.45 : 0.8;
-    const [scan] = nv.volumes;
-    scan.img = this.scans[fields.scan?.value ?? "postop"];
-    Object.assign(nv, { drawOpacity: fields.mask.checked ? 0.25 : 0, drawRimOpacity: fields.mask.checked ? 1 : -1 });
-    nv.volumes = all || this.region ? [scan, labels] : [scan];
-    nv.setVolume(scan);
-  }
-
-  get #editing() {
-    return this.fields.tool.value !== "move" && !$("#tools").disabled;
-  }
-
-  #tool() {
-    const tool = this.fields.tool.value;
-    $("#hint").textContent = HINTS[tool];
-    $("#brush").hidden = tool !== "paint" && tool !== "erase";
-    $("output", this.form).value = `${this.fields.size.value} mm`;
-  }
-
-  #edited() {
-    this.nv.refreshDrawing();
-    this.onEdit();
-  }
-
-  // The slice and the voxel under the pointer, if it is over a slice.
-  #under({ clientX, clientY }) {
-    const { nv } = this, { left, top, width } = nv.canvas.getBoundingClientRect(), scale = nv.canvas.width / width;
-    const point = [(clientX - left) * scale, (clientY - top) * scale], tile = nv.screenSlices[nv.tileIndex(...point)];
-    const place = nv.canvasPos2frac(point), axis = ACROSS[tile?.axCorSag];
-    if (axis === undefined || place[0] < 0) return null;
-    return { axis, voxel: [...nv.frac2vox(place)], pixelsPerMm: Math.abs(tile.leftTopWidthHeight[2]) / tile.fovMM[0] / scale };
-  }
-
-  #listen() {
-    const { form, fields, nv } = this, stage = $("#stage"), ring = $("#ring");
-    let last = null;
-    const brush = (here) => {
-      const flatAxis = fields.ball.checked ? null : here.axis;
-      this.drawing.sweep(last.voxel, here.voxel, fields.size.value / 2, flatAxis, Number(fields.tool.value === "paint"));
-    };
-    form.oninput = ({ target }) => {
-      if (target.name === "view") return nv.setSliceType(SLICE_TYPE[target.value]);
-      if (["scan", "mask", "labels"].includes(target.name)) return this.#layers();
-      this.#tool();
-    };
-    // Caught on the way down, before NiiVue takes the click as a move.
-    stage.addEventListener("mousedown", (event) => {
-      const here = event.button === 0 && this.#editing && this.#under(event);
-      if (!here) return;
-      event.stopPropagation();
+    $("#stage").addEventListener("wheel", (event) => {
+      if (!event.target.panel || !event.deltaY) return;
       event.preventDefault();
-      document.activeElement.blur(); // Or Ctrl-Z would still go to the comment.
-      if (!fields.mask.checked) fields.mask.click();
-      this.drawing.begin();
-      fields.tool.value === "drop" ? this.drawing.drop(here.voxel) : brush(last = here);
-      this.#edited();
-    }, true);
-    stage.onmousemove = (event) => {
-      const here = this.#editing && !$("#brush").hidden && this.#under(event);
-      ring.hidden = !here;
-      if (!here) return;
-      const size = `${fields.size.value * here.pixelsPerMm}px`;
-      Object.assign(ring.style, { left: `${event.clientX}px`, top: `${event.clientY}px`, width: size, height: size });
-      if (last?.axis !== here.axis || !event.buttons) return;
-      if (last.voxel[here.axis] !== here.voxel[here.axis]) last = here; // Scrolled in mid-stroke.
-      brush(here);
-      last = here;
-      this.#edited();
-    };
-    stage.onmouseleave = () => { ring.hidden = true; };
-    addEventListener("mouseup", () => { last = null; });
+      event.ctrlKey ? this.zoomBy(-Math.sign(event.deltaY)) : this.scroll(-Math.sign(event.deltaY), event.target.panel.axis);
+    }, { passive: false });
+    new ResizeObserver(() => this.redraw()).observe($("#stage"));
+    setInterval(() => this.fields.scan.value === "flicker" && this.flip(), FLICKER_MS);
+  }
+
+  get zoom() { return Number(this.fields.zoom.value); }
+  get gain() { return Number(this.fields.gain.value); }
+  get showsMask() { return this.fields.mask.checked; }
+  get volumes() { return this.result.volumes; }
+  get frame() { return this.result.frame; }
+
+  // By place in `regions`; null if none is shown.
+  get colours() {
+    const all = this.fields.regions.checked;
+    if (!this.volumes.regions || !(all || this.#region)) return null;
+    return this.regions.map(({ index }, place) =>
+      (place === this.#region ? SELECTED : all && !UNCOLOURED.includes(index) && COLOURS[index % 1000 % COLOURS.length]));
+  }
+
+  // A new case opens on its first place. A newer state of the same one stays where it is, and keeps what can be undone.
+  show(result, sameCase) {
+    const voxels = result.volumes.mask, inPlace = sameCase && JSON.stringify(result.frame) === JSON.stringify(this.result?.frame);
+    this.result = result;
+    this.form.hidden = !result.frame;
+    if (!result.frame) return void (this.drawing = null);
+    if (!inPlace || voxels !== this.drawing.voxels) this.drawing = new Drawing(voxels, result.frame.shape, result.frame.spacing);
+    $("#scans").disabled = !result.further.includes("preop");
+    this.fields.regions.disabled = !result.further.includes("regions");
+    const buttons = result.places.map(({ title, doubt }, number) => element("button", {
+      textContent: title, className: doubt ? "doubt" : "", onclick: () => this.visit(number),
+    }));
+    $("#places").replaceChildren("Go to", ...buttons);
+    $("#places").hidden = buttons.length < 2 && !result.places[0]?.doubt;
+    if (!inPlace) {
+      this.#region = null;
+      this.visit(0);
+    }
+    this.#arrange();
+  }
+
+  visit(number = this.#place + 1) {
+    const { places } = this.result;
+    this.#place = number % Math.max(places.length, 1);
+    [...$("#places").children].forEach((button, n) => { button.ariaCurrent = String(n === this.#place); });
+    this.moveTo(places[this.#place]?.voxel ?? this.frame.shape.map((size) => Math.floor(size / 2)), true);
+  }
+
+  moveTo(voxel, centred = false) {
+    this.at = voxel.map((at, axis) => Math.max(0, Math.min(this.frame.shape[axis] - 1, at)));
+    if (centred) this.centre = this.at;
+    this.redraw();
+  }
+
+  scroll(slices, axis = this.panels[0].axis ?? 2) {
+    this.moveTo(this.at.with(axis, this.at[axis] + slices));
+  }
+
+  zoomBy(steps) {
+    this.fields.zoom.value = this.zoom + steps / 2;
+    this.moveTo(this.at, true);
+  }
+
+  // Show the other scan.
+  flip() {
+    if (!this.drawing || $("#scans").disabled) return;
+    this.scan = this.scan === "postop" ? "preop" : "postop";
+    if (this.fields.scan.value === "flicker") return this.redraw();
+    this.fields.scan.value = this.scan;
+    this.#arrange();
+  }
+
+  // Go to the region with this FreeSurfer `index`, where it was removed if it was, and colour it. Null picks none.
+  async pickOut(index) {
+    this.#region = index && this.regions.findIndex((region) => region.index === index);
+    if (index && await this.#fetch("regions")) {
+      const [nx, ny] = this.frame.shape, all = [];
+      for (let n = -1; (n = this.volumes.regions.indexOf(this.#region, n + 1)) >= 0;) all.push(n);
+      const gone = all.filter((n) => this.drawing.voxels[n]), own = gone.length ? gone : all, middle = own[own.length >> 1];
+      if (own.length) this.moveTo([middle % nx, Math.floor(middle / nx) % ny, Math.floor(middle / nx / ny)], true);
+    }
+    this.redraw();
+  }
+
+  async #fetch(name) {
+    if (!this.result.further.includes(name)) return false;
+    await fetchVolume(this.result, name).catch(complain);
+    this.redraw();
+    return name in this.volumes;
+  }
+
+  #arrange() {
+    if (!this.drawing) return;
+    const view = this.fields.view.value, mode = $("#scans").disabled ? "postop" : this.fields.scan.value;
+    const axes = view === "all" ? [2, 1, 0] : [Number(view)], scans = mode === "both" ? ["postop", "preop"] : [null];
+    this.scan = mode === "preop" ? mode : "postop";
+    if (mode !== "postop") this.#fetch("preop");
+    if (this.fields.regions.checked || this.#region || view === "3D") this.#fetch("regions");
+    const layout = view === "3D" ? view : `${axes.length}x${scans.length}`, wanted = `${layout} ${view}`;
+    if (wanted !== this.arranged || view === "3D") { // Otherwise a stroke would lose its canvas.
+      this.panels = view === "3D" ? [new Surface(this)] : scans.flatMap((scan) => axes.map((axis) => new Slice(this, axis, scan)));
+      $("#stage").replaceChildren(...this.panels.map((panel) => panel.figure));
+    }
+    [this.arranged, $("#stage").dataset.layout] = [wanted, layout];
+    this.redraw();
+  }
+
+  redraw() {
+    this.#frame ??= requestAnimationFrame(() => {
+      this.#frame = null;
+      if (!this.drawing) return;
+      for (const panel of this.panels) panel.draw();
+      const mm = this.frame.affine.slice(0, 3).map((row) => Math.round(this.at.reduce((sum, at, n) => sum + at * row[n], row[3])));
+      const region = this.volumes.regions?.[this.drawing.indexOf(this.at)];
+      $("#where").textContent = `${region ? `${this.regions[region].title} ` : ""}(${mm.join(", ")}) mm`;
+      $("#stage").dataset.shown = this.result.key;
+    });
   }
 }

@@ -1,0 +1,61 @@
+"""Running a subject again as it was last run, which is how the app measures a correction."""
+
+import os
+from dataclasses import asdict, fields
+from pathlib import Path
+from typing import Any
+
+from resectionprep.bids import derivatives
+from resectionprep.bids.dataset import Selection, find_subject
+from resectionprep.bids.plan import Planner
+from resectionprep.bids.records import Record
+from resectionprep.bids.settings import Execution, Settings
+from resectionprep.errors import UsageError
+from resectionprep.runner.engine import Runner
+from resectionprep.runner.events import Listener
+from resectionprep.runner.participants import run_participants
+
+
+def as_record(settings: Settings, selection: Selection) -> dict:
+    """A run's options, less those at their defaults. Paths are relative to the output folder, as its links are."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, tuple):
+            return list(map(plain, value))
+        return {"Path": os.path.relpath(value, settings.out_dir)} if isinstance(value, Path) else value
+
+    usual = asdict(Settings(settings.out_dir)) | asdict(Selection())
+    return {
+        name: plain(value) for name, value in (asdict(settings) | asdict(selection)).items() if value != usual[name]
+    }
+
+
+def recorded_options(out_dir: Path, label: str) -> tuple[Settings, Selection]:
+    """The options of a subject's latest run. They are never guessed, as others would give other numbers."""
+
+    def restored(value: Any) -> Any:
+        if isinstance(value, list):
+            return tuple(map(restored, value))
+        return Path(os.path.normpath(out_dir / value["Path"])) if isinstance(value, dict) and "Path" in value else value
+
+    if (options := Record(out_dir, label).read().get("Options")) is None:
+        raise UsageError("The options of this run are not on record, so run your resectionprep command again.")
+    given = [
+        {f.name: restored(options[f.name]) for f in fields(kind) if f.name in options} for kind in (Settings, Selection)
+    ]
+    settings, selection = Settings(out_dir, **given[0]), Selection(**given[1])
+    if settings.cavity_masks and not settings.cavity_masks.is_dir():
+        raise UsageError(f"These results were made with the masks in {settings.cavity_masks}, which is not there.")
+    return settings, selection
+
+
+def run_subject(
+    bids_dir: Path, label: str, settings: Settings, selection: Selection, nprocs: int | None, listen: Listener
+) -> None:
+    """Bring a subject's results up to date with the review folder, or raise the error that prevents it."""
+    derivatives.ignore_extras(settings.out_dir)
+    planner = Planner(settings, tuple(filter(None, (bids_dir, selection.preop_bids_dir))))
+    plan, runner = planner.plan(find_subject(bids_dir, label, selection)), Runner.of(Execution(nprocs=nprocs))
+    options = as_record(settings, selection)
+    for error in run_participants([label], lambda _: plan, settings, runner, listen, options).values():
+        raise error
