@@ -52,7 +52,7 @@ def mender_for(bids, label):
     for scan in before:
         to_preop = align_heads(after.image, after.to_template, scan.image, scan.to_template, seed=1)
         preop = network_view(scan.image.moved(np.linalg.inv(to_preop)), after.to_template)
-    return Mender.of(network_view(after.image, after.to_template), preop, after.to_template)
+    return Mender(network_view(after.image, after.to_template), preop, after.to_template)
 
 
 def simulated(work):

@@ -1,6 +1,7 @@
-"""Provoked failures, which QC must catch, and all 48 axis orders, which must not matter."""
+"""Provoked failures, which QC must catch; all 48 axis orders, and keeping the warp after a slight correction."""
 
 import json
+import shutil
 import sys
 from itertools import permutations, product
 
@@ -8,12 +9,17 @@ import nibabel as nib
 import numpy as np
 import pandas as pd
 from cavities import process
-from common import arguments, judge, link_subject, show
+from common import arguments, command, judge, link_subject, show
 from nibabel.affines import from_matvec
+from scipy import ndimage
 
+from resectionprep.bids.derivatives import path_of
 from resectionprep.imaging.conform import Source, conform
 from resectionprep.imaging.masks import dice
+from resectionprep.remnants.table import read_table
 from resectionprep.training.simulation.fields import warp, wobble
+
+PAIRED = ("01", "02", "03")
 
 
 def scan(data, subject, session):
@@ -99,8 +105,35 @@ def orders(data, work):
     ]
 
 
+def corrections(data, work):
+    """How far the table is from that of a new fit, when a slight correction keeps the warp of the networks' mask."""
+    bids, out, rows = work / "corrected", work / "corrected-out", {}
+    for subject in PAIRED:
+        link_subject(bids, subject, preop=scan(data, subject, "preop"), postop=scan(data, subject, "postop"))
+    command("resectionprep", bids, out, "participant")
+    for number, subject in enumerate(PAIRED):
+        source = Source.open(path_of(out, subject, "postop", "cavity"))
+        mask = (found := source.read()).data > 0
+        changed = ndimage.binary_dilation(mask, iterations=2) & ~mask if number % 2 else mask
+        order = np.flatnonzero(changed)[np.argsort(found.grid.coordinates()[1][changed])]
+        mask.flat[order[: int(0.09 * mask.sum())]] ^= True  # The back is cut off, or widened.
+        (target := path_of(work / "corrections", subject, "postop", "cavity")).parent.mkdir(parents=True, exist_ok=True)
+        source.write_like(found.with_data(mask), target)
+    kept, fitted = (shutil.copytree(out, work / name, dirs_exist_ok=True) for name in ("warp-kept", "warp-fitted"))
+    shutil.copytree(work / "corrections", kept / "review", dirs_exist_ok=True)
+    command("resectionprep", bids, kept, "participant")
+    command("resectionprep", bids, fitted, "participant", "--cavity-masks", work / "corrections")
+    for subject in PAIRED:
+        one, other = (read_table(path_of(root, subject, "postop", "volumes")) for root in (kept, fitted))
+        apart = (one["resected_percent"] - other["resected_percent"])[other["resected_percent"] > 1].abs()
+        volume = 100 * (one["resected_mm3"].sum() / other["resected_mm3"].sum() - 1)
+        rows[subject] = {"mean_points": apart.mean(), "most_points": apart.max(), "volume_percent": volume}
+    show(table := pd.DataFrame(rows).T)
+    return [("mean difference of the percentages (points)", table["mean_points"].max(), "<=", 1)]
+
+
 if __name__ == "__main__":
-    parser, parts = arguments(__doc__), {part.__name__: part for part in (failures, orders)}
+    parser, parts = arguments(__doc__), {part.__name__: part for part in (failures, orders, corrections)}
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     args = parser.parse_args()
     sys.exit(judge([row for name in args.only for row in parts[name](args.data, args.work)]))

@@ -15,7 +15,7 @@ from resectionprep.errors import BadDataError, MissingInputError
 from resectionprep.imaging.masks import dice
 from resectionprep.imaging.template import FINE, template_labels
 from resectionprep.remnants.table import read_table
-from resectionprep.runner.events import Ended, Progress, Started
+from resectionprep.runner.events import Ended, Measured, Progress, Started
 
 REMOVED = ball(FINE, [-25, -12, -20], 12)
 
@@ -68,7 +68,9 @@ def test_a_users_workflow_of_our_stages(patient):
 def test_the_whole_job_tells_its_progress(patient):
     shutil.copytree(patient / "stages/sub-demo", "results/stages/sub-01")
     made = example("The whole job")
-    first, *steps, last = made["events"]
+    (measured,) = (event for event in made["events"] if isinstance(event, Measured))
+    pd.testing.assert_frame_equal(measured.table, made["result"].table)
+    first, *steps, last = (event for event in made["events"] if event is not measured)
     assert (first, type(last), last.error, {type(step) for step in steps}) == (Started("01"), Ended, None, {Progress})
     assert (steps[0].done, steps[-1].to_come) == (("Reading the scans",), ())
     assert made["result"].session.usable

@@ -1,5 +1,6 @@
 """What the web app's tests share: browsers, the real command, and studies that need no job to run."""
 
+import json
 import shutil
 import subprocess
 from contextlib import ExitStack, contextmanager
@@ -8,26 +9,25 @@ from threading import Thread
 from types import SimpleNamespace
 
 import psutil
-from conftest import command, program
+from conftest import anat, command, program
 from playwright.sync_api import expect, sync_playwright
 from werkzeug.serving import make_server
 
+from resectionprep.bids.records import Record
 from resectionprep.web.app import create_app
 from resectionprep.web.cases.migration import migrate
 from resectionprep.web.cases.store import Store
 from resectionprep.web.jobs import Jobs
+from resectionprep.web.study import Study
 
 PATIENCE_MS = 300_000
 expect.set_options(timeout=PATIENCE_MS / 10)
 
 
 @contextmanager
-def launched(name="chromium"):
+def launched():
     with sync_playwright() as playwright:
-        if name == "firefox":  # Playwright drives an unpatched Firefox by WebDriver BiDi.
-            browser = playwright.firefox.launch(channel="moz-firefox", executable_path=program("firefox-esr"))
-        else:
-            browser = playwright.chromium.launch(executable_path=program("chromium"))
+        browser = playwright.chromium.launch(executable_path=program("chromium"))
         yield browser
         browser.close()
 
@@ -65,7 +65,7 @@ class Command:
 
 
 @contextmanager
-def served(app, browser):
+def served(app, browser=None):
     """An app in this process, whose jobs stay in the queue. `tab` opens one of its pages."""
     with ExitStack() as held:
         server = make_server("127.0.0.1", 0, app, threaded=True)
@@ -74,6 +74,7 @@ def served(app, browser):
         held.callback(server.shutdown)
         link = f"http://127.0.0.1:{server.port}/token/"
         yield SimpleNamespace(
+            link=link,
             tab=lambda path="", **options: held.enter_context(watched_tab(browser, lambda: link, path, **options)),
             **vars(app.extensions["site"]),
         )
@@ -102,6 +103,22 @@ def clone(root, label):
         target.parent.mkdir(parents=True, exist_ok=True)
         content = path.read_bytes()
         target.write_bytes(content.replace(b"sub-demo", f"sub-{label}".encode()) if path.suffix == ".json" else content)
+
+
+def amend(path, **changes):
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+def small_cohort(root):
+    """The app on release 70ae1fb's results: sub-a is estimated, sub-b has failed QC, and sub-c's run has failed."""
+    out = released(root) / "out"
+    for label in "ab":
+        clone(root, label)
+    amend(anat(out, "a", "postop", "label-resection_mask.json"), Basis="networks, preop estimated")
+    doubt = {"Check": "cavity_cut", "Level": "fail", "Value": 9, "Message": "<b>It is cut.</b>"}
+    amend(anat(out, "b", "postop", "label-resection_mask.json"), QC={"Status": "fail", "Findings": [doubt]})
+    Record(out, "c").fail("Its scan is blank.")
+    return create_app(Jobs(Study(root / "bids", out), root / "jobs"), "token")
 
 
 def start(page, name, **files):

@@ -16,7 +16,7 @@ from resectionprep.system.files import add_lines, read_sidecar, write_json, writ
 FORMAT_VERSION = 1
 FORMAT_KEY = "ResectionprepFormatVersion"
 # Each output is declared once: its BIDS entities; what its sidecar says `about` it; the node and field that make it
-# in the `preop` or `postop` workflow; and whether it `needs` a pre-op scan or a usable result.
+# in the `preop` or `postop` workflow; and whether it `needs` a pre-op scan, an automatic mask or a usable result.
 OUTPUTS: dict[str, dict] = json.loads((DATA / "outputs.json").read_text(encoding="utf-8"))
 ENTITIES = ("space", "from", "to", "mode", "seg", "label", "desc")
 REPLACED = "replaced"  # The folder that keeps people's masks when a run replaces them.

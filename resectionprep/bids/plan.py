@@ -25,7 +25,8 @@ log = logging.getLogger(__name__)
 class Postop:
     """A post-op scan, and the user's masks for it: the `cavity` on it and the tissue `removed` in pre-op space.
 
-    A diffusion or functional `reference` is from before surgery ("preop"), after it ("postop"), or "either".
+    A diffusion or functional `reference` is from before surgery ("preop"), after it ("postop"), or "either". A `cavity`
+    from the review folder `corrects_ours` unless it takes the place of one that was supplied.
     """
 
     scan: Scan
@@ -35,6 +36,7 @@ class Postop:
     reference_role: str = "either"
     reviews: tuple[Review, ...] = ()
     clicks: tuple[Click, ...] = ()
+    corrects_ours: bool = False
 
 
 @dataclass(frozen=True)

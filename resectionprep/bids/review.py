@@ -106,7 +106,8 @@ def _reviewed(postop: Postop, plan: Plan, settings: Settings, before: dict, note
         if supplied and checksum_on(supplied, scan.path) != checksum_on(files[0], scan.path):
             notes.append(f"The correction in the review folder is used in place of the supplied mask of ses-{session}.")
     reviews = read_reviews(settings.out_dir, plan.label, session)
-    return replace(postop, cavity=masks["cavity"], removed=masks["removed"], reviews=reviews)
+    ours = bool(masks["cavity"] and not postop.cavity)
+    return replace(postop, cavity=masks["cavity"], removed=masks["removed"], reviews=reviews, corrects_ours=ours)
 
 
 def with_review(plan: Plan, settings: Settings) -> Plan:

@@ -2,19 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache, cached_property
 
 import numpy as np
 from nibabel.affines import apply_affine
 from scipy import ndimage
 from scipy.special import expit
 
-from resectionprep.cavity import encoding
+from resectionprep.cavity import encoding, networks
 from resectionprep.cavity.supplied import SCALP_MM
 from resectionprep.data import DATA
 from resectionprep.errors import BadDataError, UsageError
 from resectionprep.imaging.masks import dilated
 from resectionprep.imaging.resampling import block_mean, in_view, resample, resample_support, sample
-from resectionprep.imaging.template import COARSE, shipped_template
+from resectionprep.imaging.template import COARSE, FINE, shipped_template
 from resectionprep.imaging.volume import Grid, Volume, bounding_box, window
 from resectionprep.networks.folder import Network
 from resectionprep.networks.inference import logits
@@ -22,6 +23,8 @@ from resectionprep.networks.inference import logits
 MENDER = DATA / "mender/mender.npz"
 _SIDE = 40  # Of the box that the mender looks at first, in its voxels.
 _OBEYED_MM, _NEAR_MM, _RIM_MM, _FURTHEST_MM = 1.5, 10, 1.5, 10
+_AROUND_MM, _SMALL_MM3 = 5, 8000
+_SURE, _STRENGTHS, _OUTLINERS_SHARE = 0.8, (1, 1.5, 2.2, 3.5), 0.65
 _JOINED = np.ones((3, 3, 3))
 
 
@@ -40,9 +43,15 @@ class Click:
         return cls(tuple(map(float, point)), inside)
 
 
+@cache
+def _outliners() -> dict[str, Network]:
+    return networks.open_model(DATA / "cavity")
+
+
 def warm_up() -> None:
-    """Load TensorFlow and the network, which takes several seconds, ahead of the first click."""
+    """Load TensorFlow and the networks, which takes several seconds, ahead of the first click."""
     logits(Network.of(MENDER), np.zeros((1, 8, 8, 8, encoding.MENDER_INPUTS), np.float32))
+    logits(_outliners()["axial"], np.zeros((1, 8, 8, encoding.OUTLINER_INPUTS), np.float32))
 
 
 def _within(grid: Grid, click: Click, radius_mm: float) -> np.ndarray:
@@ -69,18 +78,16 @@ def _part_at(click: Click, before: Volume, after: Volume) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Mender:
-    """The mending `network`, with one patient's scans as it takes them, and their affine `to_template`."""
+    """One patient's scans, which have been through `network_view`, and the post-op scan's affine `to_template`."""
 
-    network: Network
-    channels: np.ndarray
+    postop: Volume
+    preop: Volume | None
     to_template: np.ndarray
 
-    @classmethod
-    def of(cls, postop: Volume, preop: Volume | None, to_template: np.ndarray) -> "Mender":
-        """From scans that have been through `network_view`."""
-        after, before = block_mean(postop.data), None if preop is None else block_mean(preop.data)
-        channels = encoding.finder_input(after, before, encoding.finder_context(COARSE))
-        return cls(Network.of(MENDER), channels, to_template)
+    @cached_property
+    def _channels(self) -> np.ndarray:
+        before = None if self.preop is None else block_mean(self.preop.data)
+        return encoding.finder_input(block_mean(self.postop.data), before, encoding.finder_context(COARSE))
 
     def _require_in_head(self, click: Click, grid: Grid) -> None:
         place = f"The click at ({', '.join(f'{mm:.0f}' for mm in click.point)})"
@@ -90,29 +97,52 @@ class Mender:
         if click.inside and sample(shipped_template().outside_mm, placed, mode="nearest")[0] > _FURTHEST_MM:
             raise BadDataError(f"{place} lies outside the brain, so it cannot be in a cavity.")
 
-    def _probability(self, mask: Volume, clicks: Sequence[Click]) -> Volume:
-        """Around the last click; of the whole head if the change goes on beyond that."""
+    def _sketch(self, mask: Volume, clicks: Sequence[Click]) -> tuple[Volume, np.ndarray]:
+        """The mender's probability on `COARSE`, and the voxels there that the last click changes.
+
+        It looks around that click, and at the whole head only if the change goes on beyond.
+        """
         voxels = apply_affine(np.linalg.inv(COARSE.affine) @ self.to_template, [click.point for click in clicks])
-        inside = np.array([click.inside for click in clicks])
-        placed = resample_support(mask.with_data(mask.data.astype(np.uint8)).moved(self.to_template), COARSE).data > 0.5
+        inside, spot = np.array([click.inside for click in clicks]), np.zeros(COARSE.shape, bool)
+        spot[window(voxels[-1] + 1, (2, 2, 2), COARSE.shape)] = True
+        placed = resample_support(mask.with_data(mask.data.astype(np.uint8)).moved(self.to_template), COARSE).data
         for sides in ((_SIDE,) * 3, COARSE.shape):
-            box = window(voxels[-1], sides, COARSE.shape)
+            box, answer = window(voxels[-1], sides, COARSE.shape), placed.copy()
             at = voxels - [part.start for part in box]
-            channels = encoding.mender_input(self.channels[box], placed[box], at[inside], at[~inside])
-            answer = Volume(expit(logits(self.network, channels[None])[0, ..., 0]), COARSE.crop(box).affine)
-            changed = np.zeros(COARSE.shape, bool)
-            changed[box] = ((answer.data > 0.5) == inside[-1]) & (placed[box] != inside[-1])
-            rim = ndimage.binary_dilation(ndimage.binary_erosion(changed))
-            rim = ndimage.binary_dilation(rim, iterations=2)
-            rim[box] = False
-            if rim.sum() < _SIDE:
+            channels = encoding.mender_input(self._channels[box], placed[box] > 0.5, at[inside], at[~inside])
+            for strength in _STRENGTHS:  # The user knows, so a network that doubts is told more firmly.
+                firmer = channels * np.r_[np.ones(encoding.MENDER_INPUTS - 2), strength, strength].astype(np.float32)
+                answer[box] = expit(logits(Network.of(MENDER), firmer[None])[0, ..., 0])
+                if answer[spot].max() > _SURE if inside[-1] else answer[spot].min() < 1 - _SURE:
+                    break
+            differs = (answer > 0.5) & (placed <= 0.5) if inside[-1] else (answer <= 0.5) & (placed > 0.5)
+            body = ndimage.binary_dilation(ndimage.binary_erosion(differs), _JOINED)
+            changed = ndimage.binary_propagation(ndimage.binary_dilation(spot), _JOINED, body)
+            beyond = ndimage.binary_dilation(changed)
+            beyond[box] = False
+            if beyond.sum() < _SIDE:
                 break
-        return answer.moved(np.linalg.inv(self.to_template))
+        return Volume(answer, COARSE.affine), changed
+
+    def _probability(self, mask: Volume, clicks: Sequence[Click]) -> Volume:
+        """Around what the last click changes, in the scan's world. The outliner sharpens a small part to 1 mm."""
+        sketch, changed = self._sketch(mask, clicks)
+        grid = FINE.crop(FINE.box_around(sketch.with_data(changed).points(), _AROUND_MM))
+        answer = resample(sketch, grid).data
+        if changed.sum() * COARSE.voxel_mm3 < _SMALL_MM3:
+            boxes, model = networks.export_slices(self.postop, self.preop, sketch, changed), _outliners()
+            views = [networks.outline(boxes[view], view, model[view]) for view in encoding.VIEWS]
+            voted = networks.vote(*(view.crop(FINE.box_around(grid.corners())) for view in views))
+            at_click = sample(voted, apply_affine(self.to_template, [clicks[-1].point]))[0]
+            if (at_click > 0.5) == clicks[-1].inside:  # The outliner knows nothing of clicks, and may not agree.
+                answer += _OUTLINERS_SHARE * (voted.data - answer)
+        return Volume(answer, grid.affine).moved(np.linalg.inv(self.to_template))
 
     def mend(self, mask: Volume, clicks: Sequence[Click], painted: np.ndarray | None = None) -> Volume:
         """A boolean `mask` on the scan's grid after the last of the `clicks`, of which the others are in it already.
 
-        Earlier clicks stay obeyed, and `painted` voxels stay as they are, except right under this click.
+        What lies nearer to an earlier click of the other kind stays as it is, and so do `painted` voxels, except right
+        under this click.
         """
         *earlier, click = clicks
         self._require_in_head(click, mask.grid)
@@ -126,8 +156,9 @@ class Mender:
         if (differs := (wanted != was.data) | obeyed[seen]).any():
             box = bounding_box(differs, 4)
             change[seen][box] = _part_at(click, was.crop(box), was.with_data(wanted).crop(box))
-        for other in earlier:
-            change &= ~_within(mask.grid, other, _OBEYED_MM)
+        for other in (other for other in earlier if other.inside != click.inside):
+            points = mask.with_data(change).points()
+            change[change] = np.linalg.norm(points - click.point, axis=1) < np.linalg.norm(points - other.point, axis=1)
         if painted is not None:
             change &= ~painted
         if click.inside:

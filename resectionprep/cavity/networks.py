@@ -93,10 +93,16 @@ def in_brain(found: Volume) -> Volume:
     return found.with_data(found.data * ~(outside | (astray[finds] & (finds > 0))))
 
 
-def export_slices(postop: Volume, preop: Volume | None, found: Volume) -> dict[str, list[Volume]]:
-    """For each view, the input of its U-Net around each find: boxes of `FINE`, with the channels as a fourth axis."""
+def export_slices(
+    postop: Volume, preop: Volume | None, found: Volume, wanted: np.ndarray | None = None
+) -> dict[str, list[Volume]]:
+    """For each view, the input of its U-Net: boxes of `FINE`, with the channels as a fourth axis.
+
+    The boxes lie around each find or, if given, around the `wanted` voxels of `COARSE`.
+    """
     hint = resample_support(found.with_data(found.data * (found.data > 0.002)), FINE).data
-    wanted = ndimage.binary_propagation(found.data > _WORTH_A_LOOK, np.ones((3, 3, 3)), found.data > _FAINT)
+    if wanted is None:
+        wanted = ndimage.binary_propagation(found.data > _WORTH_A_LOOK, np.ones((3, 3, 3)), found.data > _FAINT)
     groups, count = ndimage.label(ndimage.maximum_filter(wanted, _CONTEXT_MM // 2 + 1))
     views: dict[str, list[Volume]] = {view: [] for view in encoding.VIEWS}
     for group in range(1, count + 1):

@@ -157,7 +157,7 @@ class MendMask(Stage):
         clicks = traits.List(traits.Instance(Click), mandatory=True, desc="in the order in which they are applied")
 
     def compute(self, given: Given) -> dict:
-        mender = Mender.of(given.postop, given.preop, given.to_template)
+        mender = Mender(given.postop, given.preop, given.to_template)
         mask = mender.mend_all(given.mask.with_data(given.mask.data > 0), given.clicks)
         return {"mask": mask, "probability": mask.with_data(mask.data.astype(np.float32))}
 

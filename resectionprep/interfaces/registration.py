@@ -72,6 +72,22 @@ class MaskedSyN(Stage):
         return {"warp": warp, "metrics": qc.pairs.warp_metrics(given.postop, given.preop, warp, brain, given.cavity)}
 
 
+class RefitWarp(Stage):
+    """Keep the warp that was fitted with the networks' mask if a correction is slight, and else fit it again."""
+
+    heavy, output_spec = True, _WarpOutputs
+
+    class input_spec(MaskedSyN.input_spec):
+        first = Labels("the mask before its correction")
+        warp = Transforms("from MaskedSyN, with that mask")
+        metrics = metrics("from the same")
+
+    def compute(self, given: Given) -> dict:
+        if scans.alike(given.cavity, given.first):
+            return {"warp": given.warp, "metrics": given.metrics}
+        return MaskedSyN().compute(given)
+
+
 class WarpToTemplate(Stage):
     """Register a scan to the template by SyN between their tissue maps."""
 

@@ -38,6 +38,7 @@ class Tabulate(Stage):
         view = View("the labelled scan's field of view")
         to_preop = Affine("from Rigid, if that is a pre-op scan", optional=True)
         postop_view = View("the post-op scan's field of view, if so", optional=True)
+        session = traits.Str("postop", usedefault=True, desc="the session's label, for the run's events")
 
     class output_spec(Outputs):
         table = Table("the remnant table")

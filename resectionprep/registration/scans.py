@@ -4,10 +4,10 @@ import numpy as np
 from scipy import ndimage
 
 from resectionprep.imaging.itk import register_linear, register_syn, seed_ants, to_ants
-from resectionprep.imaging.masks import sites
+from resectionprep.imaging.masks import dice, dilated, sites
 from resectionprep.imaging.resampling import downsample, resample
 from resectionprep.imaging.template import shipped_template
-from resectionprep.imaging.volume import Grid, Volume, nearest_rigid
+from resectionprep.imaging.volume import Grid, Volume, bounding_box, nearest_rigid
 from resectionprep.imaging.warp import Warp
 from resectionprep.registration.collapse import fit_collapse
 
@@ -16,6 +16,7 @@ _AROUND_MM, _FINE_VOXELS = 20, 280_000
 _WALL_MM = 3.2  # Gliosis, blood and the outline's own error lie this close to a cavity.
 _BRIGHTER, _DARKER = 0.15, 0.12  # White matter is 1.
 _FEWEST_VOXELS = 100
+_ALIKE_DICE, _ALIKE_MM = 0.95, 4
 
 
 def rigid(postop: Volume, preop: Volume, guess: np.ndarray, brain: Volume) -> np.ndarray:
@@ -123,3 +124,12 @@ def deformable(postop: Volume, preop: Volume, linear: np.ndarray, cavity: Volume
     for site in sites(cavity, gap_mm=20):
         warp = _fine(warp, postop, preop, cavity, site)
     return warp
+
+
+def alike(corrected: Volume, first: Volume) -> bool:
+    """Whether a warp that was fitted with the `first` mask of a cavity also holds for a `corrected` one on its grid."""
+    now, before = corrected.data > 0, first.data > 0
+    if not before.any() or dice(now, before) < _ALIKE_DICE:
+        return False
+    box = bounding_box(now | before)
+    return bool(dilated(first.crop(box), _ALIKE_MM).data[now[box]].all())

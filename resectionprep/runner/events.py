@@ -5,7 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
 
+import pandas as pd
+
 from resectionprep.errors import UserError
+from resectionprep.qc import SessionResult
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +41,17 @@ class Ended:
     seconds_left: float | None
 
 
-type Event = Started | Progress | Ended
+@dataclass(frozen=True, eq=False)
+class Measured:
+    """A session's `result` and remnant `table` are known. Its reports are still to come, and nothing is saved yet."""
+
+    label: str
+    session: str
+    result: SessionResult
+    table: pd.DataFrame
+
+
+type Event = Started | Progress | Measured | Ended
 type Listener = Callable[[Event], None]
 
 

@@ -13,8 +13,12 @@ import networkx as nx
 from nipype.pipeline import plugins
 
 from resectionprep.errors import UserError
+from resectionprep.interfaces.tables import Tabulate
+from resectionprep.qc import SessionResult
+from resectionprep.remnants.table import read_table
 from resectionprep.runner import kept
-from resectionprep.runner.events import Listener, Progress
+from resectionprep.runner.events import Listener, Measured, Progress
+from resectionprep.system.files import read_sidecar
 from resectionprep.workflows.base import LAST_NODE
 
 if TYPE_CHECKING:
@@ -77,6 +81,9 @@ class SupervisorPlugin:
         if node.fullname in (activities := self._activities[job.label]).values():
             done = tuple(activity for activity, last in activities.items() if last in self._ended)
             self.listen(Progress(job.label, done, tuple(activity for activity in activities if activity not in done)))
+        if isinstance(node.interface, Tabulate):
+            table, result = read_table(Path(node.result.outputs.table)), read_sidecar(Path(node.inputs.result))
+            self.listen(Measured(job.label, node.inputs.session, SessionResult.from_sidecar(result), table))
         if node.fullname.split(".")[2:] == [LAST_NODE]:
             self.waiting.remove(job.label)
             try:

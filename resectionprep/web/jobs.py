@@ -14,7 +14,7 @@ from threading import Condition, Thread
 from resectionprep.bids.records import Record
 from resectionprep.bids.settings import Settings
 from resectionprep.errors import UserError, as_user_error
-from resectionprep.runner.events import Progress
+from resectionprep.runner.events import Measured, Progress
 from resectionprep.system.files import remove, write_json
 from resectionprep.web import worker
 from resectionprep.web.study import Study
@@ -43,6 +43,7 @@ class Jobs:
         with suppress(OSError, ValueError):
             self._waiting = json.loads(self._file.read_bytes())
         self._running: Progress | None = None
+        self._measured: dict[str, Measured] = {}
         self._worker: tuple[BaseProcess, Connection] | None = None
 
     def start(self) -> None:
@@ -65,6 +66,12 @@ class Jobs:
             return [("Starting", "later")]
         coming = [(title, "later" if number else "now") for number, title in enumerate(running.to_come)]
         return [(title, "done") for title in running.done] + coming
+
+    def measured(self, label: str, session: str) -> Measured | None:
+        """The numbers that the running job has for a session, unless another correction is waiting behind it."""
+        with self._changed:
+            current = self._running and self._running.label == label and label not in self._waiting
+            return self._measured.get(session) if current else None
 
     def log_of(self, label: str) -> Path:
         return self.folder / f"sub-{label}.log"
@@ -113,9 +120,12 @@ class Jobs:
         try:
             Record(self.study.out_dir, label).clear_error()
             connection.send((label, self.settings_for(label), self.log_of(label)))
-            while progress := connection.recv():
+            while event := connection.recv():
                 with self._changed:
-                    self._running = self._running and progress
+                    if isinstance(event, Measured):
+                        self._measured[event.session] = event
+                    elif self._running:
+                        self._running = event
         except (EOFError, ConnectionError):
             return _KILLED
         except (UserError, ValueError) as error:
@@ -128,7 +138,7 @@ class Jobs:
                 self._connection()  # Early, so that it has loaded the libraries when the first job comes.
             self._changed.wait_for(lambda: self._waiting and not self._stopped)
             connection, label = self._connection(), self._waiting.pop(0)
-            self._running = Progress(label, (), ("Starting",))
+            self._running, self._measured = Progress(label, (), ("Starting",)), {}
         error = self._run(label, connection)
         with self._changed:
             cancelled, self._running = self._stopped or not self._running, None

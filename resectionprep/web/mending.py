@@ -39,7 +39,7 @@ def mender_for(session: Session) -> clicks.Mender:
                 moved = _standardised(preop, session.stored.preop_to_template).moved(np.linalg.inv(warp.linear))
                 before = network_view(moved, to_template)
             after = network_view(_standardised(session.postop, to_template), to_template)
-            slot.append(clicks.Mender.of(after, before, to_template))
+            slot.append(clicks.Mender(after, before, to_template))
             clicks.warm_up()
         return slot[0]
 

@@ -15,7 +15,7 @@ from resectionprep.bids.dataset import Selection
 from resectionprep.bids.records import Record
 from resectionprep.bids.settings import Settings
 from resectionprep.errors import UserError, as_user_error
-from resectionprep.runner.events import Event, Progress
+from resectionprep.runner.events import Event, Measured, Progress
 from resectionprep.system.resources import limit_threads
 from resectionprep.web.study import Study
 
@@ -32,7 +32,7 @@ def _run(study: Study, label: str, settings: Settings | None, nprocs: int | None
     from resectionprep.runner import again, participants
 
     def listen(event: Event) -> None:
-        if isinstance(event, Progress):
+        if isinstance(event, Progress | Measured):
             app.send(event)
 
     try:
@@ -47,7 +47,7 @@ def _run(study: Study, label: str, settings: Settings | None, nprocs: int | None
 
 
 def serve(study: Study, nprocs: int | None, scratch: Path, app: Connection) -> None:
-    """Take a label, its settings and a log file from the `app`; send each `Progress`, and None at the end."""
+    """Take a label, its settings and a log file from the `app`; send the job's events, and None at the end."""
     os.setsid()  # Ctrl-C is the app's, which ends this process when nothing is half written.
     Thread(target=_end_with_the_app, daemon=True).start()
     tempfile.tempdir = str(scratch)  # Work folders hold whole heads, and a killed job cannot remove its own.

@@ -43,8 +43,9 @@ def connect_outputs(workflow: Workflow, plan: Plan, postop: Postop | None, setti
     The `further` nodes have `files` of their own to publish.
     """
     role, sources = "postop" if postop else "preop", []
+    has = {"preop": bool(plan.preop), "automatic": not (postop and (postop.cavity or postop.clicks))}
     for output, declared in derivatives.OUTPUTS.items():
-        if role in declared and (plan.preop or "preop" not in declared.get("needs", ())):
+        if role in declared and all(has.get(need, True) for need in declared.get("needs", ())):
             sources.append((declared[role], output, ""))
     atlases = (*(atlas.name for atlas in plan.atlases), *plan.unusable_atlases) if postop else ()
     sources += [(f"tabulate_{name}.table", "volumes", name) for name in atlases]

@@ -14,7 +14,7 @@ from resectionprep.bids.settings import Settings
 from resectionprep.interfaces.cavity import MendMask, SuppliedMask, ToNetworkGrid
 from resectionprep.interfaces.checks import Assess, CheckCavityMask, CheckRemovedMask, ComparePair
 from resectionprep.interfaces.parcellation import FillCavity
-from resectionprep.interfaces.registration import MaskedSyN, Rigid, ToReference, ToTemplateSpace
+from resectionprep.interfaces.registration import MaskedSyN, RefitWarp, Rigid, ToReference, ToTemplateSpace
 from resectionprep.interfaces.remnants import ConnectomeNodes, Intersect, RemovedTissue
 from resectionprep.interfaces.reports import SessionReport
 from resectionprep.interfaces.scans import FindFieldOfView
@@ -42,6 +42,14 @@ hemisphere, registered with ANTs [@ants], and volumes were counted on the post-o
 type Sources = list[tuple[Any, str]]
 
 
+def _networks(workflow: Workflow, pair: Node, settings: Settings) -> Workflow:
+    """Add the workflow that finds the cavity on the scans of the junction `pair`."""
+    found = init_cavity_wf(settings.cavity_model, settings.one_cavity)
+    workflow.connect([(pair, found, same(*PAIR, target="inputnode"))])
+    workflow.connect(workflow.get_node("inputnode"), "t1w", found, "inputnode.t1w")
+    return found
+
+
 def _connect_cavity(workflow: Workflow, postop: Postop, plan: Plan, settings: Settings) -> Sources:
     """Fill the junction `scans`. Returns the sources of metrics, as the next two do."""
     inputnode, preop, scans = map(workflow.get_node, ("inputnode", "preop", "scans"))
@@ -61,11 +69,7 @@ def _connect_cavity(workflow: Workflow, postop: Postop, plan: Plan, settings: Se
         workflow.connect([(inputnode, cavity, [("t1w", "t1w"), ("cavity", "drawn")]), (scan, cavity, placed[1:])])
         workflow.connect(preop, "t1w", cavity, "other_t1w")
     else:
-        # Only a mask that is the networks' own has their votes published with it, and those go by the name.
-        name = "unmended_wf" if postop.clicks else "cavity_wf"
-        cavity, prefix = init_cavity_wf(settings.cavity_model, settings.one_cavity, name), "outputnode."
-        workflow.connect([(pair, cavity, same(*PAIR, target="inputnode"))])
-        workflow.connect(inputnode, "t1w", cavity, "inputnode.t1w")
+        cavity, prefix = _networks(workflow, pair, settings), "outputnode."
     if postop.clicks:
         on_grid, mend = Node(ToNetworkGrid(), "to_network_grid"), Node(MendMask(clicks=list(postop.clicks)), "mend")
         workflow.connect([(pair, on_grid, same(*PAIR)), (on_grid, mend, same("postop", "preop"))])
@@ -94,6 +98,11 @@ def _connect_seen(workflow: Workflow, postop: Postop, settings: Settings) -> Sou
     inputnode, preop, scans, anatomy = map(workflow.get_node, ("inputnode", "preop", "scans", "anatomy"))
     workflow.__postdesc__ += _SEEN.format(_DEFORMABLY * (settings.registration != "rigid"))
     syn = Node(MaskedSyN(rigid_only=settings.registration == "rigid"), "syn")
+    if postop.corrects_ours:  # The first two of these are kept from the run that made the mask.
+        first, fitted = _networks(workflow, workflow.get_node("pair"), settings), syn
+        syn = Node(RefitWarp(rigid_only=settings.registration == "rigid"), "refit")
+        workflow.connect([(scans, fitted, same(*PAIR)), (first, fitted, [("outputnode.mask", "cavity")])])
+        workflow.connect([(fitted, syn, same("warp", "metrics")), (first, syn, [("outputnode.mask", "first")])])
     removed = Node(SuppliedMask() if postop.removed else RemovedTissue(), "removed")
     workflow.connect([(scans, syn, same(*_SCANS)), (syn, anatomy, same("warp")), (preop, anatomy, same(*ANATOMY))])
     workflow.connect(removed, "mask", anatomy, "removed")
@@ -142,7 +151,7 @@ def _connect_users_tables(workflow: Workflow, result: Node, plan: Plan, settings
 def _connect_tables(workflow: Workflow, report: Node, postop: Postop, plan: Plan, settings: Settings) -> list[Node]:
     """Add the DKT tables, the nodes, and results in other spaces. Returns the nodes with files of their own."""
     scans, anatomy, verdict, intersect = map(workflow.get_node, ("scans", "anatomy", "verdict", "intersect"))
-    table, surgical = Node(Tabulate(), "tabulate"), Node(SurgicalMeasures(), "surgical")
+    table, surgical = Node(Tabulate(session=postop.scan.session), "tabulate"), Node(SurgicalMeasures(), "surgical")
     nodes = Node(ConnectomeNodes(), "nodes")
     workflow.connect([(anatomy, table, same(*_TABLE, "view")), (scans, table, same("to_preop", "postop_view"))])
     workflow.connect([(anatomy, surgical, same(*_TABLE)), (surgical, report, same("extent"))])

@@ -15,6 +15,7 @@ from nibabel.orientations import axcodes2ornt
 
 from resectionprep.cavity import networks
 from resectionprep.imaging.conform import Source
+from resectionprep.imaging.itk import read_composite
 from resectionprep.imaging.masks import dice
 from resectionprep.imaging.resampling import sample
 from resectionprep.imaging.template import shipped_template
@@ -243,6 +244,23 @@ def test_supplied_masks_and_corrections_rerun_no_slow_stage_that_they_do_not_cha
     assert "The table of the atlas Lost is n/a" in (out / "sub-demo.html").read_text()
     assert computed()["postop_postop_wf.rigid.zip"] == before["postop_postop_wf.rigid.zip"]
     assert read_table(anat(out, "demo", "postop", TABLE))["resected_mm3"].sum() < 0.7 * table["resected_mm3"].sum()
+
+
+@pytest.mark.parametrize(("share", "refitted"), [(0.05, False), (0.4, True)])
+def test_only_a_large_correction_has_the_warp_fitted_again(demo, tmp_path, share, refitted):
+    out = shutil.copytree(demo / "out", tmp_path / "out")
+    stages = {path: path.stat().st_mtime_ns for path in out.glob("stages/*/*")}
+    cavity = Volume.load(anat(out, "demo", "postop", MASK))
+    cavity.data.flat[np.flatnonzero(cavity.data)[: int(share * cavity.data.sum())]] = 0
+    put(anat(out / "review", "demo", "postop", MASK), cavity)
+    assert job(demo / "bids", out) == 0
+    assert stages == {path: path.stat().st_mtime_ns for path in out.glob("stages/*/*")}
+    name = "from-preop_to-postop_mode-image_xfm.h5"
+    old, new = (read_composite(anat(root, "demo", "postop", name))[1].data for root in (demo / "out", out))
+    assert (np.abs(new - old).max() > 1e-4) == refitted
+    old, new = (read_table(anat(root, "demo", "postop", TABLE))["resected_mm3"].sum() for root in (demo / "out", out))
+    assert new / old == pytest.approx(1 - share, abs=share / 2)
+    assert not anat(out, "demo", "postop", "label-resection_desc-views_dseg.nii.gz").exists()
 
 
 def test_failed_qc_leaves_no_numbers(demo, tmp_path):

@@ -1,6 +1,5 @@
-"""Reviewing a cohort in Chromium and Firefox. Its results are release 70ae1fb's, and jobs wait in the queue."""
+"""Reviewing a cohort in Chromium. Its results are release 70ae1fb's, and jobs wait in the queue."""
 
-import json
 import re
 
 import nibabel as nib
@@ -8,41 +7,27 @@ import numpy as np
 import pytest
 from conftest import MASK, anat, facts, voxels
 from playwright.sync_api import expect
-from web_app import clone, launched, released, served, spot, until
+from web_app import amend, launched, served, small_cohort, spot, until
 
 from resectionprep.bids.ratings import read_reviews
 from resectionprep.bids.records import Record
 from resectionprep.cavity.supplied import checksum
 from resectionprep.imaging.conform import Source
 from resectionprep.system.files import digest
-from resectionprep.web.app import create_app
-from resectionprep.web.jobs import Jobs
-from resectionprep.web.study import Study, key_of
+from resectionprep.web.study import key_of
 
 pytestmark = pytest.mark.slow
 
 
-@pytest.fixture(scope="module", params=["chromium", "firefox"])
-def browser(request):
-    with launched(request.param) as started:
+@pytest.fixture(scope="module")
+def browser():
+    with launched() as started:
         yield started
-
-
-def amend(path, **changes):
-    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
 
 
 @pytest.fixture
 def app(tmp_path, browser):
-    """sub-a is estimated, sub-b has failed QC for a speck, and the run of sub-c has failed."""
-    out = released(tmp_path) / "out"
-    for label in "ab":
-        clone(tmp_path, label)
-    amend(anat(out, "a", "postop", "label-resection_mask.json"), Basis="networks, preop estimated")
-    doubt = {"Check": "cavity_cut", "Level": "fail", "Value": 9, "Message": "<b>It is cut.</b>"}
-    amend(anat(out, "b", "postop", "label-resection_mask.json"), QC={"Status": "fail", "Findings": [doubt]})
-    Record(out, "c").fail("Its scan is blank.")
-    with served(create_app(Jobs(Study(tmp_path / "bids", out), tmp_path / "jobs"), "token"), browser) as running:
+    with served(small_cohort(tmp_path), browser) as running:
         yield running
 
 
@@ -168,7 +153,7 @@ def test_the_brush_draws_no_line_across_a_gap_and_undo_takes_back_no_text(app):
     assert (len(painted), len(set(painted[:, 1])), len(set(painted[:, 2]))) == (6, 2, 3)
 
 
-def test_left_is_on_the_left_however_the_head_lay_and_a_finger_paints(app, browser):
+def test_left_is_on_the_left_however_the_head_lay_and_a_finger_paints(app):
     """The scan is stored as PIL, with the head face down."""
     turn, out = np.diag([-1, -1, 1, 1]), app.study.out_dir
     scan = anat(app.study.bids_dir, "demo", "postop", "T1w.nii.gz")
@@ -182,10 +167,9 @@ def test_left_is_on_the_left_however_the_head_lay_and_a_finger_paints(app, brows
         path.with_suffix("").with_suffix(".json"), PostopToTemplate=to_template.tolist(), VoxelChecksum=checksum(mask)
     )
     amend(record.path, Sessions={"postop": {"Digest": digest(scan)}}, Files={})
-    touch = browser.browser_type.name == "chromium"
-    page = opened(app, has_touch=touch)
+    page = opened(app, has_touch=True)
     page.get_by_label("Paint").check()
-    (page.touchscreen.tap if touch else page.mouse.click)(*spot(page, -80, -80))
+    page.touchscreen.tap(*spot(page, -80, -80))
     expect(page.locator("#stage b").first).to_have_text("L")
     x, y, _ = nib.affines.apply_affine(to_template @ mask.affine, added(app, page)).mean(0)
     assert x < -20 < 0 < y

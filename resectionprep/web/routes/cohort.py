@@ -9,6 +9,7 @@ from resectionprep.bids import derivatives
 from resectionprep.bids.ratings import require_known
 from resectionprep.bids.records import Record
 from resectionprep.errors import UserError
+from resectionprep.reports.content import section_content
 from resectionprep.runner.staleness import software_digest
 from resectionprep.system.files import without_folders
 from resectionprep.web import listing, results
@@ -83,7 +84,15 @@ def state(key: str) -> dict:
         "has_log": jobs.log_of(label).exists(),
     }
     about = {"case": case and asdict(case), "twins": store and case and uploads.twins(store, case), "key": key}
+    early = None
+    if session and (measured := jobs.measured(label, session.name)):
+        values = {
+            "session": session,
+            "content": section_content(session.name, measured.result, [], measured.table, None),
+        }
+        early = {name: render_template(f"{name}.html", **values) for name in ("summary", "notes", "tables")}
     return {
+        "early": early,
         "name": site().name_of(label) + (f", ses-{session.name}" if session and not store else ""),
         "busy": label in queue,
         "revision": revision,

@@ -14,15 +14,16 @@ const changed = () => Boolean(result && viewer.drawing?.changed);
 
 function arrange() {
   const outdated = changed() || Boolean(result?.outdated), drawing = result && viewer.drawing;
+  const early = Boolean(state.early) && !changed() && !saving; // The new numbers, ahead of the files.
   $("#result").hidden = !result;
   $("#tools").disabled = !drawing || saving;
   $("#undo").disabled = !drawing?.undoable || tools.waiting;
   $("#save").disabled = !changed() || tools.waiting;
   $("#rating").disabled = !drawing || changed() || saving || tools.waiting;
   $("#unsaved").hidden = !changed();
-  $("#outdated").hidden = !outdated;
+  $("#outdated").hidden = !outdated || early;
   $("#downloads").inert = outdated;
-  $("#result").classList.toggle("outdated", outdated);
+  $("#result").classList.toggle("outdated", outdated && !early);
   if (result) tools.arrange();
 }
 
@@ -46,19 +47,20 @@ async function refresh() {
     const answer = await call("GET", address(key, "state"));
     const fetched = answer.revision && answer.revision !== result?.revision && await fetchCase(key, result);
     if (overtaken()) return;
-    const working = changed() || saving || tools.waiting;
+    const working = changed() || saving || tools.waiting, before = state;
     state = answer;
     $("header .name").textContent = state.name;
     if (fetched && !(working && fetched.volumes.mask !== result.volumes.mask)) show(fetched);
     if (!state.revision && !working) result = viewer.drawing = null;
-    for (const [name, html] of Object.entries(state.parts)) fill($(`#${name}`), html);
+    const numbers = state.early ?? (before.early && result?.parts); // A job that fails takes its numbers back.
+    for (const [name, html] of Object.entries({ ...numbers, ...state.parts })) fill($(`#${name}`), html);
     if (fetched) forget(key);
     arrange();
   } catch (error) {
     if (overtaken()) return;
     if (error.status !== 409) complain(error);
   }
-  timer = setTimeout(refresh, state.busy ? 250 : 3000);
+  timer = setTimeout(refresh, state.busy ? 200 : 3000);
 }
 
 function onRated(rated) {
@@ -96,12 +98,12 @@ async function open() {
 
 async function save() {
   const { drawing } = viewer, shown = result;
-  if (state.remade && !confirm(REMADE)) return;
   saving = true;
   arrange();
   try {
     const { mask, merged } = await call("PUT", address(key, "mask"), { frame: shown.frame, mask: shown.mask, ...drawing.changes });
     drawing.markSaved();
+    state.early &&= null;
     forget(shown.key);
     Object.assign(shown, { mask: merged ? null : mask, outdated: true, revision: null });
     if (merged) complain(new Error("Someone else has corrected this mask too. It now has both your changes: look at it again."));
