@@ -9,6 +9,7 @@ from pathlib import Path
 import pandas as pd
 
 from resectionprep.bids.derivatives import REVIEW, path_of
+from resectionprep.bids.records import Record
 from resectionprep.errors import BadDataError
 from resectionprep.qc.review import RATINGS, Review
 from resectionprep.system.files import digest, locked, read_sidecar
@@ -82,11 +83,16 @@ def save_review(out_dir: Path, subject: str, session: str, review: Review, earli
     numbered name. Returns the review as it was saved.
     """
     review = replace(review, comment=" ".join(review.comment.split()), reviewer=" ".join(review.reviewer.split()))
+    own_id = f"sub-{subject}"
     harmless = {("", ""), (review.rating, review.comment), (earlier.rating, " ".join(earlier.comment.split()))}
     with locked((path := table_of(out_dir)).with_name(".reviews.lock")):
         rows = _rows(path)
+        if list(Record(out_dir, subject).read().get("Sessions", ())) == [session]:  # Then a blank stands for this one.
+            rows = [
+                row | {"session": row["session"] or session} if row["participant_id"] == own_id else row for row in rows
+            ]
         for name in (review.reviewer, *(f"{review.reviewer} ({n})".strip() for n in range(2, len(rows) + 2))):
-            who = {"participant_id": f"sub-{subject}", "session": session, "reviewer": name}
+            who = {"participant_id": own_id, "session": session, "reviewer": name}
             own = [row for row in rows if who.items() <= row.items() and row["mask_sha256"] in ("", review.mask)]
             if all((row["rating"], row["comment"]) in harmless for row in own):
                 break

@@ -23,7 +23,7 @@ from resectionprep.networks.inference import logits
 MENDER = DATA / "mender/mender.npz"
 _SIDE = 40  # Of the box that the mender looks at first, in its voxels.
 _OBEYED_MM, _NEAR_MM, _RIM_MM, _FURTHEST_MM = 1.5, 10, 1.5, 10
-_AROUND_MM, _SMALL_MM3 = 5, 8000
+_AROUND_MM, _SMALL_MM3, _SPECK_MM3 = 5, 8000, 300
 _SURE, _STRENGTHS, _OUTLINERS_SHARE = 0.8, (1, 1.5, 2.2, 3.5), 0.65
 _JOINED = np.ones((3, 3, 3))
 
@@ -133,9 +133,11 @@ class Mender:
             boxes, model = networks.export_slices(self.postop, self.preop, sketch, changed), _outliners()
             views = [networks.outline(boxes[view], view, model[view]) for view in encoding.VIEWS]
             voted = networks.vote(*(view.crop(FINE.box_around(grid.corners())) for view in views))
-            at_click = sample(voted, apply_affine(self.to_template, [clicks[-1].point]))[0]
-            if (at_click > 0.5) == clicks[-1].inside:  # The outliner knows nothing of clicks, and may not agree.
-                answer += _OUTLINERS_SHARE * (voted.data - answer)
+            sharper = voted.with_data(answer + _OUTLINERS_SHARE * (voted.data - answer))
+            at_click = sample(sharper, apply_affine(self.to_template, [clicks[-1].point]))[0]
+            # The outliner knows nothing of clicks, and must not undo one that has changed a part of some size.
+            if (at_click > 0.5) == clicks[-1].inside or changed.sum() * COARSE.voxel_mm3 < _SPECK_MM3:
+                answer = sharper.data
         return Volume(answer, grid.affine).moved(np.linalg.inv(self.to_template))
 
     def mend(self, mask: Volume, clicks: Sequence[Click], painted: np.ndarray | None = None) -> Volume:

@@ -9,6 +9,7 @@ from replay import Replay, edit
 
 from resectionprep.bids.dataset import Selection
 from resectionprep.bids.ratings import read_reviews, save_review, table_of
+from resectionprep.errors import UsageError
 from resectionprep.imaging.volume import Volume
 from resectionprep.qc.review import Review
 from resectionprep.remnants.table import read_table
@@ -106,6 +107,10 @@ def test_an_unusable_case_stays_listed_with_the_reason_until_its_mask_changes(st
 def test_ratings_may_be_typed_in_a_spreadsheet(study, text):
     type_in(study.out, text)
     assert patients(study)["status"].tolist() == ["pass", "unusable"]
+    save_review(
+        study.out, "b", "postop", Review("good", mask=facts(study.out, "b")["VoxelChecksum"]), Review("unusable")
+    )
+    assert patients(study)["rating"].tolist()[1] == "good"
 
 
 @pytest.mark.parametrize(
@@ -146,3 +151,5 @@ def test_training_takes_corrections_and_good_masks_and_never_rejected_ones(study
     sessions, faults = find_sessions(study.bids, study.out / "review", list("abcde"), Selection(), True)
     assert not faults
     assert [session.mask for session in sessions] == [mask(study.out / "review"), mask(study.out, "b")]
+    with pytest.raises(UsageError, match="holds ratings"):
+        find_sessions(study.bids, (study.out / "review").rename(study.root / "mine"), ["a"], Selection(), True)

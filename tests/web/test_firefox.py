@@ -29,7 +29,7 @@ def firefox(tmp_path_factory):
                 lambda _: int((profile / "MarionetteActivePort").read_text())
             )
             browser = Marionette("127.0.0.1", port)
-            browser.start_session()
+            browser.start_session({"strictFileInteractability": False})
             browser.set_window_rect(width=1280, height=800)
             yield browser
             browser.delete_session()

@@ -89,6 +89,8 @@ def find_sessions(
     bids_dir: Path, masks: Path, labels: list[str], selection: Selection, everyone: bool
 ) -> tuple[list[Session], list[str]]:
     """The sessions that have a mask, and what is wrong with the other masks. `everyone` adds the masks' subjects."""
+    if masks.name != REVIEW and (masks / "reviews.tsv").exists():
+        raise UsageError(f"{masks} holds ratings, which count only in an output folder's {REVIEW}/. Give that folder.")
     masked = [path.name.removeprefix("sub-") for path in sorted(masks.glob("sub-*"))]
     masked = [label for label in masked if sessions_with_masks(masks, label)]
     sessions, faults = list[Session](), list[str]()

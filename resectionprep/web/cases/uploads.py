@@ -6,6 +6,7 @@ import secrets
 import shutil
 import tempfile
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO
@@ -157,7 +158,7 @@ class Upload:
         return case, not store.study.sessions(label)
 
 
-def swap_scans(store: Store, label: str) -> None:
+def swap_scans(store: Store, label: str, stop_job: Callable[[str], None]) -> None:
     """Make the pre-op scan the post-op one, and the reverse. Masks of the one are not put on the other."""
     case, paths = store.case(label), [store.file(label, role) for role in SCANS]
     files = dict(zip(reversed(SCANS), (case.files.get(role, {}) for role in SCANS), strict=True))
@@ -167,6 +168,7 @@ def swap_scans(store: Store, label: str) -> None:
         raise BadDataError(
             "The scans' dates say that they are in the right order." if all(paths) else "It has one scan."
         )
+    stop_job(label)
     store.remove_results(label)
     remove(store.earlier(label))
     store.set_corrections_aside(label)

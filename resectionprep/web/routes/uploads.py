@@ -104,8 +104,7 @@ def start(number: str) -> dict:
 @pages.post("/cases/<key>/swap")
 def swap(key: str) -> dict:
     with _store().lock:
-        site().jobs.cancel(label := label_of(key))
-        uploads.swap_scans(_store(), label)
+        uploads.swap_scans(_store(), label := label_of(key), site().jobs.cancel)
         site().jobs.submit(label)
     return {}
 
