@@ -43,7 +43,7 @@ def seconds(page, act, condition):
 
 def multiply(root):
     """Copy the records of sub-001 for the other patients, and link its other files."""
-    for path in [path for path in root.rglob("*") if path.is_file() and "sub-001" in str(path)]:
+    for path in [path for path in root.rglob("[!.]*") if path.is_file() and "sub-001" in str(path)]:
         for label in (f"sub-{number:03}" for number in range(2, PATIENTS + 1)):
             (target := Path(str(path).replace("sub-001", label))).parent.mkdir(parents=True, exist_ok=True)
             if path.suffix == ".json":
@@ -72,6 +72,8 @@ def review(root):
         page.keyboard.press("e")
         click_the_cavity(page)
         table_s = seconds(page, lambda: page.click("#save"), "document.querySelector('#outdated').hidden")
+        reports_s = table_s + seconds(page, lambda: None, "!document.querySelector('#downloads').inert")
+    print(f"Correction to reports: {reports_s:.1f} s")
     print(f"Next case: {[round(s, 2) for s in next_s]}\nClicks: {[round(s, 2) for s in click_s]}")
     return [
         (f"list of {PATIENTS} (s)", list_s, "<=", 2),

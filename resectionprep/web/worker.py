@@ -15,7 +15,10 @@ from resectionprep.bids.dataset import Selection
 from resectionprep.bids.records import Record
 from resectionprep.bids.settings import Settings
 from resectionprep.errors import UserError, as_user_error
+from resectionprep.imaging.template import shipped_template, template_labels
 from resectionprep.runner.events import Event, Measured, Progress
+from resectionprep.runner.staleness import software_digest
+from resectionprep.system.files import entities
 from resectionprep.system.resources import limit_threads
 from resectionprep.web.study import Study
 
@@ -26,6 +29,13 @@ def _end_with_the_app() -> None:
     if app := multiprocessing.parent_process():
         app.join()
         os._exit(1)
+
+
+def _load_ahead() -> None:
+    """What every job needs, and a process keeps."""
+    for module in ("ants", "resectionprep.workflows.subject", "resectionprep.runner.supervisor", "bids.layout"):
+        importlib.import_module(module)
+    _ = software_digest("tle"), shipped_template().outside_mm, template_labels(), entities("sub-01_T1w.nii")
 
 
 def _run(study: Study, label: str, settings: Settings | None, nprocs: int | None, app: Connection) -> None:
@@ -54,8 +64,7 @@ def serve(study: Study, nprocs: int | None, scratch: Path, app: Connection) -> N
     limit_threads(nprocs)
     gc.set_threshold(100_000)
     log.setLevel(logging.DEBUG)
-    for module in ("ants", "resectionprep.workflows.subject", "resectionprep.runner.supervisor", "bids.layout"):
-        importlib.import_module(module)
+    _load_ahead()
     gc.freeze()
     with suppress(EOFError):
         while True:

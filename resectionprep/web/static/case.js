@@ -60,7 +60,7 @@ async function refresh() {
     if (overtaken()) return;
     if (error.status !== 409) complain(error);
   }
-  timer = setTimeout(refresh, state.busy ? 200 : 3000);
+  timer = setTimeout(refresh, state.busy ? 250 : 3000);
 }
 
 function onRated(rated) {
