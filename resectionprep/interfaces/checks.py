@@ -8,11 +8,12 @@ from nipype.interfaces.base import traits
 from resectionprep import qc
 from resectionprep.cavity.expectation import Expectation, expectation_metrics
 from resectionprep.cavity.supplied import checksum
-from resectionprep.imaging.preparation import fluid_limit
+from resectionprep.imaging.masks import on_grid
+from resectionprep.imaging.preparation import fluid_limit, white_over_grey
 from resectionprep.imaging.template import shipped_template
-from resectionprep.interfaces.base import Given, Inputs, Outputs, Stage
+from resectionprep.interfaces.base import Given, Inputs, Outputs, ScanInputs, Stage
 from resectionprep.interfaces.registration import CavityInputs
-from resectionprep.interfaces.traits import Affine, Labels, Result, Transforms, View, metrics
+from resectionprep.interfaces.traits import Affine, Image, Labels, Result, Transforms, View, metrics
 from resectionprep.qc import supplied
 from resectionprep.qc.review import Review, reviews_of
 from resectionprep.remnants.coverage import regions_out_of_view
@@ -57,6 +58,25 @@ class CheckRemovedMask(_Check):
 
     def compute(self, given: Given) -> dict:
         return {"metrics": supplied.removed_metrics(given.removed, given.cavity, given.warp, given.to_template)}
+
+
+class CheckRemoval(_Check):
+    """Measure whether what was removed lay in the labelled brain, and in view."""
+
+    class input_spec(ScanInputs):
+        image = Image("the labelled scan, from Standardise or FillCavity")
+        view = View("its field of view")
+        labels = Labels("its regions")
+        removed = Labels("the removed tissue, on that scan")
+        warp = Transforms("from MaskedSyN, if that is a pre-op scan", optional=True)
+        cavity = Labels("the cavity, on the post-op scan")
+
+    def compute(self, given: Given) -> dict:
+        measured = qc.extent.removal_metrics(on_grid(given.removed, given.labels.grid), given.labels)
+        measured["grey_white_contrast"] = white_over_grey(given.image, given.to_template)
+        if given.warp:
+            measured |= qc.extent.preop_view_metrics(given.warp.to_moving(given.cavity.points()), given.view)
+        return {"metrics": measured}
 
 
 class Assess(Stage):

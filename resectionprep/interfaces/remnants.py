@@ -4,12 +4,11 @@ from pathlib import Path
 
 import numpy as np
 
-from resectionprep import qc
 from resectionprep.imaging.masks import on_grid
-from resectionprep.imaging.preparation import white_over_grey, with_dark_fluid
-from resectionprep.interfaces.base import Given, Inputs, Outputs, ScanInputs, Stage
+from resectionprep.imaging.preparation import with_dark_fluid
+from resectionprep.interfaces.base import Given, Inputs, Outputs, Stage
 from resectionprep.interfaces.registration import CavityInputs
-from resectionprep.interfaces.traits import Image, Labels, Table, Transforms, View, metrics
+from resectionprep.interfaces.traits import Image, Labels, Table, Transforms, View
 from resectionprep.remnants import removal
 from resectionprep.remnants.nodes import node_image, node_table
 from resectionprep.system.tables import write_table
@@ -43,10 +42,8 @@ class RemovedTissue(Stage):
 class Intersect(Stage):
     """Take the removed tissue out of the DKT regions."""
 
-    class input_spec(ScanInputs):
-        image = Image("the labelled scan, from Standardise or FillCavity")
-        view = View("its field of view")
-        labels = Labels("its regions")
+    class input_spec(Inputs):
+        labels = Labels("the regions of the labelled scan")
         removed = Labels("the removed tissue, on that scan")
         warp = Transforms("from MaskedSyN, if that is a pre-op scan; the next two are then needed", optional=True)
         cavity = Labels("the cavity, on the post-op scan", optional=True)
@@ -55,17 +52,13 @@ class Intersect(Stage):
     class output_spec(Outputs):
         remnant = Labels("what is left of the regions, on the post-op scan")
         remnant_preop = Labels("the same on the labelled scan")
-        metrics = metrics()
 
     def compute(self, given: Given) -> dict:
         removed = on_grid(given.removed, given.labels.grid)
         after = left = given.labels.with_data(given.labels.data * (removed.data == 0))
-        measured = qc.extent.removal_metrics(removed, given.labels)
-        measured["grey_white_contrast"] = white_over_grey(given.image, given.to_template)
         if given.warp:
             after = given.postop_view.cleared(removal.labels_after(left, given.warp, given.cavity))
-            measured |= qc.extent.preop_view_metrics(given.warp.to_moving(given.cavity.points()), given.view)
-        return {"remnant": after, "remnant_preop": left, "metrics": measured}
+        return {"remnant": after, "remnant_preop": left}
 
 
 class ConnectomeNodes(Stage):

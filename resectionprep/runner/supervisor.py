@@ -27,6 +27,13 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
+def _tables_first(graph: nx.DiGraph) -> None:
+    """Make all that the remnant tables do not need wait for them, since a reviewer waits for those."""
+    tables = [node for node in graph if isinstance(node.interface, Tabulate)]
+    later = set(graph).difference(tables, *(nx.ancestors(graph, table) for table in tables))
+    graph.add_edges_from([(table, node) for table in tables for node in later if node not in graph[table]], connect=[])
+
+
 class SupervisorPlugin:
     """A Nipype plugin that hands the graph on to the `runner`'s own plugin.
 
@@ -55,6 +62,8 @@ class SupervisorPlugin:
                 folder = Path(node.output_dir()).with_name(f"{node.name}_kept")
                 if outputs := kept.restore(archive, self._checksums[node], folder):
                     kept.skip(graph, node, outputs)
+        if self.plugin_name == "Linear":
+            _tables_first(graph)
         for node in nx.topological_sort(graph):
             if activity := getattr(node.interface, "activity", ""):  # It lasts until the last of its nodes has ended.
                 activities = self._activities[self._job(node).label]

@@ -12,7 +12,7 @@ from resectionprep.bids.atlases import patient_atlas_name
 from resectionprep.bids.plan import Plan, Postop
 from resectionprep.bids.settings import Settings
 from resectionprep.interfaces.cavity import MendMask, SuppliedMask, ToNetworkGrid
-from resectionprep.interfaces.checks import Assess, CheckCavityMask, CheckRemovedMask, ComparePair
+from resectionprep.interfaces.checks import Assess, CheckCavityMask, CheckRemoval, CheckRemovedMask, ComparePair
 from resectionprep.interfaces.parcellation import FillCavity
 from resectionprep.interfaces.registration import MaskedSyN, RefitWarp, Rigid, ToReference, ToTemplateSpace
 from resectionprep.interfaces.remnants import ConnectomeNodes, Intersect, RemovedTissue
@@ -209,10 +209,11 @@ def init_session_wf(postop: Postop, plan: Plan, settings: Settings) -> Workflow:
         metrics += (
             _connect_seen(workflow, postop, settings) if plan.preop else _connect_estimated(workflow, plan, settings)
         )
-        intersect = Node(Intersect(), "intersect")
-        workflow.connect([(anatomy, intersect, same(*_TABLE, "image", "view", "warp"))])
+        intersect, check = Node(Intersect(), "intersect"), Node(CheckRemoval(), "check_removal")
+        workflow.connect([(anatomy, check, same(*_TABLE, "image", "view", "warp")), (scans, check, same("cavity"))])
+        workflow.connect([(anatomy, intersect, same("labels", "removed", "warp"))])
         workflow.connect([(scans, intersect, same("cavity", "postop_view")), (anatomy, assess, same("removed"))])
-        metrics += [(intersect, "metrics"), (anatomy, "template_metrics")]
+        metrics += [(check, "metrics"), (anatomy, "template_metrics")]
     workflow.connect(merge(workflow, "measured", metrics), "out", merged, "in_dicts")
     workflow.connect(
         [(merged, assess, [("out_dict", "metrics")]), (preop, assess, [("to_template", "preop_to_template")])]
