@@ -2,11 +2,11 @@
 
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
 
-from resectionprep.errors import UserError
+from resectionprep.errors import BadDataError, UserError
 from resectionprep.system.tables import is_missing, read_rows
 
 log = logging.getLogger(__name__)
@@ -34,7 +34,7 @@ def _times(table: Path, key: str) -> dict[str, datetime]:
     return times
 
 
-def _dates(root: Path, subject: str, sessions: Sequence[str]) -> list[datetime | None]:
+def scan_dates(root: Path, subject: str, sessions: Sequence[str]) -> list[datetime | None]:
     folder = root / f"sub-{subject}"
     listed = _times(folder / f"sub-{subject}_sessions.tsv", "session_id")
 
@@ -43,6 +43,18 @@ def _dates(root: Path, subject: str, sessions: Sequence[str]) -> list[datetime |
         return min([time for name, time in times.items() if "_T1w." in name] or times.values(), default=None)
 
     return [listed.get(f"ses-{session}") or listed.get(session) or scanned(session) for session in sessions]
+
+
+def read_date(cell: str, place: str) -> datetime | None:
+    """A date from a user's table. One such as 03/04/2020 is refused, as countries read it differently."""
+    try:
+        return (
+            None
+            if is_missing(cell)
+            else datetime.fromisoformat(re.sub("[/.]", "-", cell[:10]) + cell[10:]).replace(tzinfo=None)
+        )
+    except ValueError as error:
+        raise BadDataError(f"{place}: {cell!r} is not a date as 2020-03-31.") from error
 
 
 def _days(label: str) -> float | None:
@@ -60,16 +72,19 @@ def _numbers(labels: Sequence[str]) -> list[int | None]:
     return [int(part[2]) if part and alike else None for part in parts]
 
 
-def in_order(root: Path, subject: str, sessions: Sequence[str], named: Sequence[str] = ()) -> list[str] | None:
+def in_order(
+    root: Path, subject: str, sessions: Sequence[str], named: Sequence[str] = (), dates: Mapping | None = None
+) -> list[str] | None:
     """A subject's `sessions` from the earliest to the latest; None if that order is not known.
 
-    The data set's dates decide, else the labels' durations, else the order in which the user `named` the sessions,
-    else the labels' numbers.
+    The `dates`, by default the data set's, decide; else the labels' durations; else the order in which the user
+    `named` the sessions; else the labels' numbers.
     """
     if len(sessions) < 2:
         return list(sessions)
     given = [named.index(session) if session in named else None for session in sessions]
-    rankings: list[list] = [_dates(root, subject, sessions), list(map(_days, sessions)), given, _numbers(sessions)]
+    times = scan_dates(root, subject, sessions) if dates is None else list(map(dates.get, sessions))
+    rankings: list[list] = [times, list(map(_days, sessions)), given, _numbers(sessions)]
     for ranks in rankings:
         if None not in ranks and len(set(ranks)) == len(sessions):
             return [session for _, session in sorted(zip(ranks, sessions, strict=True))]

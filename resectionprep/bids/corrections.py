@@ -129,7 +129,8 @@ def stray_masks(root: Path, subject: str, postops: Collection[str]) -> list[Path
         file for name in postops for output in CORRECTABLE for file in MaskFiles(root, subject, name, output).files
     }
     for name in (folder.name.removeprefix("ses-") for folder in root.glob(f"sub-{subject}/ses-*")):
-        known |= {derivatives.path_of(root, subject, name, o) for o in derivatives.OUTPUTS if o not in CORRECTABLE}
+        masks = {derivatives.path_of(root, subject, name, output) for output in CORRECTABLE}
+        known |= set(derivatives.named_like_ours(root, subject, name)) - masks
     viewer = root / f"sub-{subject}/viewer"
     files = (*root.glob(f"sub-{subject}_*"), *root.glob(f"sub-{subject}/**/*"))
     return sorted(path for path in files if looks_like_a_mask(path) and path not in known and path.parent != viewer)

@@ -3,18 +3,21 @@
 import json
 import logging
 import re
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import unquote
 
-from resectionprep.bids.chronology import UNIT, in_order
+from resectionprep.bids.chronology import UNIT, in_order, scan_dates
+from resectionprep.bids.operations import Roles, by_dates, surgery_dates
 from resectionprep.bids.scan_choice import choose
+from resectionprep.bids.scans_table import LABEL
 from resectionprep.errors import BadDataError, InvalidDatasetError, NoPostopError, NothingMatchedError, UsageError
 from resectionprep.system.files import entities, require_file
 
 log = logging.getLogger(__name__)
 
-LABEL = r"[A-Za-z0-9+]+"
+_OTHER_CONTRASTS = ("FLAIR", "T2w", "CT", "ct")
 _SURGERY = r"(op|operative|operation|surg|surgery|surgical|resection)"
 _TIME = rf"\d+{UNIT}?"
 _PREOP = re.compile(rf"pre{_SURGERY}?({_TIME})?", re.IGNORECASE)
@@ -25,7 +28,8 @@ _POSTOP = re.compile(rf"({_TIME})?post{_SURGERY}?({_TIME})?", re.IGNORECASE)
 class Scan:
     """The T1w that stands for a session, the `uri` that sidecars know it by, and how many the session had.
 
-    `unreadable` names those of them that could not be considered.
+    `unreadable` names those of them that could not be considered. A scan from a table may have a `title` for reports,
+    and a user's `mask` of the cavity.
     """
 
     session: str
@@ -33,33 +37,51 @@ class Scan:
     uri: str
     candidates: int = 1
     unreadable: tuple[str, ...] = ()
+    title: str = ""
+    mask: Path | None = None
 
     @property
     def name(self) -> str:
-        """The user's own name for it, also if it had to be converted."""
-        return unquote(self.uri.rpartition("/")[2])
+        return self.title or unquote(self.uri.rpartition("/")[2])
 
 
 @dataclass(frozen=True)
 class Subject:
-    """`postops` are in order of time, if that is known. `notes` tell the user of scans that are not used."""
+    """`postops` are in order of time, if that is known. `notes` tell the user of scans that are not used.
+
+    `operation` and `previous` are those of `Roles`, with scans for sessions.
+    """
 
     label: str
     preop: Scan | None
     postops: tuple[Scan, ...]
     notes: tuple[str, ...] = ()
     unused_sessions: tuple[str, ...] = ()
+    operation: dict[str, int] = field(default_factory=dict)
+    previous: dict[str, Scan] = field(default_factory=dict)
+
+    @classmethod
+    def of(
+        cls, label: str, preop: Scan | None, postops: list[str], roles: Roles, scan: Callable[[str], Scan]
+    ) -> "Subject":
+        """`scan` finds that of a session after the first operation."""
+        previous = {session: roles.previous[session] for session in postops if session in roles.previous}
+        scans = {session: scan(session) for session in dict.fromkeys((*postops, *previous.values()))}
+        earlier = {session: scans[before] for session, before in previous.items()}
+        return cls(label, preop, tuple(map(scans.__getitem__, postops)), operation=roles.operation, previous=earlier)
 
 
 @dataclass(frozen=True)
 class Selection:
-    """The user's word on sessions, pybids filters under t1w, preop and postop, and a second data set."""
+    """The user's word on sessions, pybids filters under t1w, preop and postop, a second data set, and two tables."""
 
     preop_session: str | None = None
     postop_sessions: tuple[str, ...] = ()
     ignore_preop: bool = False
     filters: dict[str, dict] = field(default_factory=dict)
     preop_bids_dir: Path | None = None
+    scans_table: Path | None = None
+    surgery_table: Path | None = None
 
     def is_postop(self, session: str) -> bool:
         if self.postop_sessions:
@@ -133,6 +155,10 @@ def has_postop(root: Path, label: str, selection: Selection) -> bool | None:
     sessions = _images(root, label)
     if any(map(selection.is_postop, sessions)):
         return True
+    if (operated := surgery_dates(selection.surgery_table, label)) and not selection.postop_sessions:
+        dates = scan_dates(root, label, list(filter(None, sessions)))
+        if dates and all(time and time.date() < min(operated) for time in dates):
+            return False
     unknown = [session for session, kinds in sessions.items() if "T1w" in kinds and not selection.is_preop(session)]
     return None if not (root / f"sub-{label}").is_dir() or (unknown and not selection.postop_sessions) else False
 
@@ -140,7 +166,9 @@ def has_postop(root: Path, label: str, selection: Selection) -> bool | None:
 class Index:
     """One subject's T1w scans in one data set, which sidecars call `link`. No other subject is looked at."""
 
-    def __init__(self, root: Path, label: str, filters: dict[str, dict], link: str = "raw"):
+    def __init__(
+        self, root: Path, label: str, filters: dict[str, dict], link: str = "raw", masked: Collection[str] = ()
+    ):
         from bids.layout import BIDSLayout, BIDSLayoutIndexer
 
         if not (re.fullmatch(LABEL, label) and (root / f"sub-{label}").is_dir()):
@@ -148,6 +176,7 @@ class Index:
         ignore = [re.compile(rf"^/(?!sub-{re.escape(label)}(/|$))"), re.compile(r"/\.")]
         indexer = BIDSLayoutIndexer(validate=False, index_metadata=False, ignore=ignore)
         self.root, self.label, self.filters, self.link = root, label, filters, link
+        self.masked = masked
         self.layout = BIDSLayout(root, validate=False, indexer=indexer)
 
     def t1ws(self, *keys: str) -> dict[str, list[Path]]:
@@ -170,8 +199,15 @@ class Index:
                 sessions.setdefault(named[1] or "", []).append(path)
         return sessions
 
+    def others(self, session: str) -> list[Path]:
+        """The scans that can stand for a session that has a user's mask, and no T1w at all."""
+        folder = self.root / f"sub-{self.label}/ses-{session}"
+        if session not in self.masked or any(folder.glob("anat/sub-*_T1w.nii*")):
+            return []
+        return next(filter(None, (sorted(folder.glob(f"*/sub-*_{kind}.nii*")) for kind in _OTHER_CONTRASTS)), [])
+
     def scan(self, role: str, session: str) -> Scan:
-        if not (paths := self.t1ws(role).get(session)):
+        if not (paths := self.t1ws(role).get(session) or self.others(session)):
             raise NothingMatchedError(f"No T1w of session {session} passes the BIDS filter for {role}.")
         path, unreadable = choose(paths)
         if len(paths) > 1:
@@ -191,21 +227,36 @@ def _without_t1w(root: Path, label: str, found: list[str]) -> dict[str, str]:
     }
 
 
-def find_subject(root: Path, label: str, selection: Selection) -> Subject:
-    """Pick a T1w for the pre-op session and for each post-op one."""
-    after = before = Index(root, label, selection.filters)
-    found = sorted(filter(None, after.t1ws()))
+def _roles(root: Path, label: str, found: list[str], selection: Selection) -> Roles:
+    """By the date of surgery if that is given, and no session is named; else by the sessions' labels."""
+    operated = surgery_dates(selection.surgery_table, label)
+    dates = dict(zip(found, scan_dates(root, label, found), strict=True)) if operated else {}
+    if any(dates.values()) and not (selection.preop_session or selection.postop_sessions):
+        named = {s: selection.is_postop(s) for s in found if selection.is_postop(s) or selection.is_preop(s)}
+        roles = by_dates(dates, operated, named)
+        return Roles(None, roles.postops, roles.operation) if selection.ignore_preop else roles
+    preop, postops = sort_sessions(found, selection)
+    return Roles(preop, tuple(in_order(root, label, postops, selection.postop_sessions) or postops))
+
+
+def find_subject(root: Path, label: str, selection: Selection, masked: Collection[str] = ()) -> Subject:
+    """Pick a T1w for the pre-op session and for each post-op one. A `masked` one may have another contrast."""
+    after = before = Index(root, label, selection.filters, masked=masked)
+    found = sorted(filter(None, {*after.t1ws(), *filter(after.others, masked)}))
     if has_postop(root, label, selection) is False:
         asked = f" Asked for: {', '.join(selection.postop_sessions)}." * bool(selection.postop_sessions)
         raise NoPostopError(f"No post-op scan.{asked} Sessions with a T1w: {', '.join(found) or 'none'}.")
     lacking = _without_t1w(root, label, found)
     notes = [why for session, why in lacking.items() if selection.is_postop(session)]
     if notes and not any(map(selection.is_postop, found)):
-        raise NothingMatchedError(f"{' '.join(notes)} The cavity is found on a T1-weighted scan.")
+        raise NothingMatchedError(
+            f"{' '.join(notes)} The cavity is found on a T1-weighted scan; for a FLAIR, T2w or CT, give a mask."
+        )
     if not found:
         raise NothingMatchedError(f"No T1w scan matches sub-{label}/ses-*/anat/*_T1w.nii[.gz] and the filters.")
     other = None if selection.ignore_preop else selection.preop_bids_dir
-    preop, postops = sort_sessions(found, replace(selection, ignore_preop=True) if other else selection)
+    roles = _roles(root, label, found, replace(selection, ignore_preop=True) if other else selection)
+    preop, postops = roles.preop, list(roles.postops)
     if other and (other / f"sub-{label}").is_dir():
         before = Index(other, label, selection.filters, "preop")
         preop = only_preop(sorted(before.t1ws()), selection.preop_session)
@@ -218,11 +269,10 @@ def find_subject(root: Path, label: str, selection: Selection) -> Subject:
     earlier = None if preop is None else replace(before.scan("preop", preop), session=preop or "preop")
     if earlier is None and not selection.ignore_preop:
         notes += [why for session, why in lacking.items() if selection.is_preop(session)]
-    postops = in_order(root, label, postops, selection.postop_sessions) or postops
-    scans = tuple(after.scan("postop", session) for session in postops)
-    for scan in filter(None, (earlier, *scans)):
+    subject = Subject.of(label, earlier, postops, roles, lambda session: after.scan("postop", session))
+    for scan in filter(None, (earlier, *subject.postops)):
         notes += [f"{name} cannot be read, so {scan.name} was chosen without it." for name in scan.unreadable]
-    return Subject(label, earlier, scans, tuple(notes), tuple(unused))
+    return replace(subject, notes=tuple(notes), unused_sessions=tuple(unused))
 
 
 def only_preop(found: list[str], named: str | None) -> str:

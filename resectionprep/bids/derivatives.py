@@ -17,6 +17,7 @@ FORMAT_VERSION = 1
 FORMAT_KEY = "ResectionprepFormatVersion"
 # Each output is declared once: its BIDS entities; what its sidecar says `about` it; the node and field that make it
 # in the `preop` or `postop` workflow; and whether it `needs` a pre-op scan, an automatic mask or a usable result.
+# `each` names the entity that tells apart several of a kind, and `operation` is the node for a further operation.
 OUTPUTS: dict[str, dict] = json.loads((DATA / "outputs.json").read_text(encoding="utf-8"))
 ENTITIES = ("space", "from", "to", "mode", "seg", "label", "desc")
 REPLACED = "replaced"  # The folder that keeps people's masks when a run replaces them.
@@ -24,6 +25,7 @@ REVIEW = "review"  # The folder of people's corrections and ratings.
 STAGES = "stages"  # The folder that keeps the results of the slow stages.
 _NOT_BIDS = [
     *("*.html", "*.pdf", "*_xfm.*", "*_volumes.tsv", "*_volumes.json", "*_measures.*", "*_lut.txt"),
+    "*_relmat.*",
     "*_desc-views_dseg.*",  # BIDS has no `label` on a dseg.
     *("logs", "figures", "viewer", "atlases", "group*", REPLACED, REVIEW, STAGES),
 ]
@@ -34,7 +36,7 @@ _FIVE_TISSUES = {"cortex": 1, "cerebellum": 1, "deep": 2, "hippocampus": 2, "amy
 def stem(subject: str, session: str, output: str, **changes: str) -> str:
     """The name of one of `OUTPUTS`, without its extension."""
     parts = OUTPUTS[output] | changes
-    entities = (f"{key}-{parts[key]}" for key in ENTITIES if key in parts)
+    entities = (f"{key}-{parts[key]}" for key in ENTITIES if parts.get(key))
     return "_".join([f"sub-{subject}_ses-{session}", *entities, parts["suffix"]])
 
 
@@ -48,9 +50,10 @@ def thumbnail(root: Path, subject: str, session: str) -> Path:
 
 
 def named_like_ours(root: Path, subject: str, session: str) -> list[Path]:
-    """The files of a session that have one of our names, or that of an atlas's table."""
-    stems = [re.escape(stem(subject, session, output)) for output in OUTPUTS]
-    stems.append(re.escape(stem(subject, session, "volumes", seg="@")).replace("@", "[A-Za-z0-9]+"))
+    """The files of a session that have one of our names."""
+    stems = [stem(subject, session, name, **{about.get("each", ""): "@"}) for name, about in OUTPUTS.items()]
+    stems.append(stem(subject, session, "residual", label="@", space=""))  # As it is without a pre-op scan.
+    stems = [re.escape(one).replace("@", "[A-Za-z0-9]+") for one in stems]
     ours = re.compile(rf"({'|'.join(stems)})\.(nii\.gz|json|tsv|h5)")
     return [path for path in (root / f"sub-{subject}/ses-{session}/anat").glob("*") if ours.fullmatch(path.name)]
 

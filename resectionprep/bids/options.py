@@ -37,6 +37,21 @@ def gigabytes(text: str) -> float:
     return number
 
 
+def _named(text: str) -> tuple[str, str]:
+    name, _, value = text.partition("=")
+    if not (name.isascii() and name.isalnum() and value):
+        raise ArgumentTypeError(f"{text} is not NAME=VALUE, with a name of letters and digits")
+    return name, value
+
+
+def named_file(text: str) -> tuple[str, Path]:
+    return _named(text)[0], file(_named(text)[1])
+
+
+def named_number(text: str) -> tuple[str, float]:
+    return _named(text)[0], float(_named(text)[1])
+
+
 def option(default: Any, about: str, convert: Any = None, bids_only: bool = False, **argument: Any) -> Any:
     """A dataclass field that is also the command-line option of the same name.
 

@@ -4,9 +4,12 @@ import logging
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from resectionprep.bids.corrections import FORMATS, MaskFiles, automatic_checksums, stray_masks
-from resectionprep.bids.dataset import Scan, Subject
+from resectionprep.bids.corrections import FORMATS, MaskFiles, automatic_checksums, sessions_with_masks, stray_masks
+from resectionprep.bids.dataset import Scan, Selection, Subject
+from resectionprep.bids.derivatives import REVIEW
 from resectionprep.bids.settings import Settings
+from resectionprep.bids.subjects import find_subject
+from resectionprep.bids.targets import check_patterns, find_targets, find_tracts
 from resectionprep.cavity.clicks import Click
 from resectionprep.cavity.expectation import Expectation, read_expectations
 from resectionprep.errors import BadDataError, MissingInputError, UsageError
@@ -17,6 +20,8 @@ from resectionprep.registration.mni import template_file
 from resectionprep.remnants.atlas import Atlas, atlas_name, named_space, names_file
 from resectionprep.remnants.electrodes import Electrodes, find_electrodes
 from resectionprep.system.files import entities, without_folders
+from resectionprep.targets.lesions import Target
+from resectionprep.targets.tracts import Tract
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +31,8 @@ class Postop:
     """A post-op scan, and the user's masks for it: the `cavity` on it and the tissue `removed` in pre-op space.
 
     A diffusion or functional `reference` is from before surgery ("preop"), after it ("postop"), or "either". A `cavity`
-    from the review folder `corrects_ours` unless it takes the place of one that was supplied.
+    from the review folder `corrects_ours` unless it takes the place of one that was supplied. After a further
+    `operation`, `previous` is the scan before that one.
     """
 
     scan: Scan
@@ -37,6 +43,12 @@ class Postop:
     reviews: tuple[Review, ...] = ()
     clicks: tuple[Click, ...] = ()
     corrects_ours: bool = False
+    operation: int = 1
+    previous: Scan | None = None
+
+    @property
+    def by_user(self) -> bool:
+        return bool(self.cavity or self.removed or self.clicks)
 
 
 @dataclass(frozen=True)
@@ -60,10 +72,19 @@ class Plan:
     expected: Expectation = field(default_factory=Expectation)
     notes: tuple[str, ...] = ()
     unusable_atlases: tuple[str, ...] = ()
+    targets: tuple[Target, ...] = ()
+    tracts: tuple[Tract, ...] = ()
+    one_operation: bool = False
+
+    def of_operation(self, postop: Postop) -> "Plan":
+        """The plan that measures a further operation alone, against the scan before it."""
+        alone = Postop(postop.scan, postop.scan.path, reviews=postop.reviews)  # Its mask comes from the main workflow.
+        return Plan(self.label, postop.previous, (alone,), one_operation=True)
 
     @property
     def scans(self) -> list[Scan]:
-        return [scan for scan in (self.preop, *(postop.scan for postop in self.postops)) if scan]
+        later = (scan for postop in self.postops for scan in (postop.scan, postop.previous))
+        return list(dict.fromkeys(filter(None, (self.preop, *later))))
 
     def describe_inputs(self, postop: Postop) -> list[str]:
         """The reports' lines on a session's scans and masks. A loose mask's name may be the patient's."""
@@ -72,17 +93,13 @@ class Plan:
         masks = (mask.name for mask in (postop.cavity, postop.removed) if mask)
         return lines + [f"Supplied mask: {name}" for name in masks if name.startswith(f"sub-{self.label}_")]
 
-    @property
-    def needs_template_warp(self) -> bool:
-        return bool(self.template) or any(part.in_template for part in (*self.atlases, *self.electrodes))  # type: ignore[attr-defined]
-
 
 def _postop(subject: Subject, scan: Scan, settings: Settings, notes: list[str]) -> Postop:
-    if settings.cavity_masks is None:
-        return Postop(scan)
+    if settings.cavity_masks is None or (scan.mask and not sessions_with_masks(settings.cavity_masks, subject.label)):
+        return Postop(scan, scan.mask)
     automatic = automatic_checksums(settings.out_dir, subject.label)
     after, before = (MaskFiles(settings.cavity_masks, subject.label, scan.session, o) for o in ("cavity", "removed"))
-    cavity, removed = after.supplied(scan.path, automatic), None
+    cavity, removed = after.supplied(scan.path, automatic) or scan.mask, None
     if subject.preop and not settings.segment_only:
         removed = before.supplied(subject.preop.path, automatic)
     elif before.files and (not before.was_automatic or before.unused_edits()):
@@ -171,9 +188,16 @@ class Planner:
     """Makes subjects' plans. What they share is read, or refused, once and before any work starts."""
 
     def __init__(self, settings: Settings, data_sets: tuple[Path, ...] = ()):
+        check_patterns(settings)
         self.settings, self.data_sets = settings, data_sets
         self.template = template_file() if settings.output_spaces else None
         self.expectations = read_expectations(settings.surgery_table) if settings.surgery_table else None
+
+    def find(self, label: str, selection: Selection) -> Subject:
+        """A subject's scans in the first data set."""
+        folders = filter(None, (self.settings.cavity_masks, self.settings.out_dir / REVIEW))
+        masked = {session for folder in folders for session in sessions_with_masks(folder, label, ("cavity",))}
+        return find_subject(self.data_sets[0], label, selection, self.settings.out_dir, masked)
 
     def plan(self, subject: Subject) -> Plan:
         settings, label, notes = self.settings, subject.label, list(subject.notes)
@@ -184,6 +208,10 @@ class Planner:
             notes.append(f"sub-{label} is not in the surgery table, so its side and lobe are not checked.")
         postops = [_postop(subject, scan, settings, notes) for scan in subject.postops]
         postops = [_with_reference(postop, subject, settings.reference_image, notes) for postop in postops]
+        postops = [
+            replace(one, operation=subject.operation.get(name, 1), previous=subject.previous.get(name))
+            for one, name in ((one, one.scan.session) for one in postops)
+        ]
         notes += _stray_notes(subject, settings.cavity_masks) if settings.cavity_masks else []
         plan = Plan(label, subject.preop, tuple(postops), expected=expected)
         if not settings.segment_only:
@@ -205,5 +233,7 @@ class Planner:
             atlases=tuple(atlases),
             unusable_atlases=tuple(unusable),
             template=self.template,
+            targets=find_targets(subject, settings),
+            tracts=find_tracts(subject, settings),
             electrodes=tuple(found for root in self.data_sets for found in find_electrodes(root, label, postops)),
         )

@@ -55,7 +55,8 @@ def require_known(out_dir: Path, data_set: Path) -> None:
     """Refuse rows for a subject or session that does not exist, as when a spreadsheet has turned 01 into 1."""
     for label, rows in _listed(out_dir).items():
         for place in {f"sub-{label}" + f"/ses-{session}" * bool(session) for session, _ in rows}:
-            if not any((root / place).is_dir() for root in (out_dir, data_set)):
+            recorded = "/" not in place and Record(out_dir, label).path.exists()
+            if not (recorded or any((root / place).is_dir() for root in (out_dir, data_set))):
                 raise BadDataError(f"{table_of(out_dir)} has a row for {place}, which does not exist. Is it misspelt?")
 
 

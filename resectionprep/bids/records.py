@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from resectionprep.system.files import atomic, copy, locked, remove_partials, without_folders, write_json
+from resectionprep.system.files import atomic, copy, digest, locked, remove_partials, without_folders, write_json
 from resectionprep.system.resources import in_parallel
 
 DONE, FAILED, NO_POSTOP = "done", "failed", "no post-op scan"
@@ -16,7 +16,7 @@ class Record:
     """A subject's entry.
 
     `Status` is `DONE` while the subject has whole results, `Error` says why its latest run gave none, and `Files` has
-    the size of each result by its path from the output folder.
+    the size of each result by its path from the output folder. `Masks` has the SHA-256 of each mask as it was written.
     """
 
     out_dir: Path
@@ -51,6 +51,13 @@ class Record:
             status = DONE if entry.get("Status") == DONE else status
             write_json(self.path, entry | {"Status": status, "Error": without_folders(message)})
 
+    def note_options(self, options: dict | None) -> None:
+        """Those of a run that failed, so that the app can try it again. Results keep the options that made them."""
+        if self.path.exists():
+            with self.locked():
+                if (entry := self.read()).get("Status") != DONE:
+                    write_json(self.path, entry | {"Options": options})
+
     def clear_error(self) -> None:
         if "Error" in self.read():
             with self.locked():
@@ -81,4 +88,6 @@ class Record:
             for path in sorted((*files, *outdated), key=rank):
                 path.unlink(missing_ok=True)
         sizes = {path.relative_to(self.out_dir).as_posix(): path.stat().st_size for path in sorted(files)}
-        write_json(self.path, {"Status": DONE, **entry, "Files": sizes})
+        masks = {path.name: digest(path) for path in files if path.name.endswith("_label-resection_mask.nii.gz")}
+        masks = self.read().get("Masks", {}) | masks
+        write_json(self.path, {"Status": DONE, **entry, "Files": sizes, "Masks": masks})

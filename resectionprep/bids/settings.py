@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from resectionprep.bids.options import file, folder, gigabytes, option, positive, work_folder
+from resectionprep.bids.options import file, folder, gigabytes, named_file, named_number, option, positive, work_folder
 from resectionprep.data import DATA, MNI
 
 
@@ -23,9 +23,19 @@ class Settings:
     fs_subjects_dir: Path | None = option(None, "FreeSurfer's or FastSurfer's subjects folder", folder, bids_only=True)
     antspynet_dir: Path | None = option(None, "the folder with ANTsPyNet's weights and templates", folder)
     atlas: tuple[Path, ...] = option((), "add this atlas's table; repeatable", file, bids_only=True, action="append")
+    target: tuple[tuple[str, Path], ...] = option(
+        (), "a lesion or cluster; {subject} stands for the label; repeatable", named_file, True, action="append"
+    )
+    target_image: tuple[tuple[str, Path], ...] = option(
+        (), "the scan that a target was drawn on, unless that is the pre-op T1w", named_file, True, action="append"
+    )
+    target_threshold: tuple[tuple[str, float], ...] = option(
+        (), "for a target that is a statistical map", named_number, True, action="append"
+    )
+    tracts: tuple[Path, ...] = option((), ".tck or .trk: a patient's own ({subject}), or in MNI152", file, True)
     output_spaces: tuple[str, ...] = option((), "also write results in this space", bids_only=True, choices=[MNI])
     reference_image: Path | None = option(None, "a DWI or BOLD image; may hold {subject}", file, bids_only=True)
-    surgery_table: Path | None = option(None, "participant_id, side and lobe, for QC to check", file, bids_only=True)
+    surgery_table: Path | None = option(None, "participant_id, side, lobe and surgery_date", file, bids_only=True)
     viewer: bool = option(False, "also write both scans, the mask and the regions on one grid, without the face")
     random_seed: int = option(1, "for the registration", positive)
 

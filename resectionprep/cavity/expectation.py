@@ -41,9 +41,11 @@ def read_expectations(path: Path) -> dict[str, Expectation]:
     """By subject label. The lobes of several rows, as for several operations, add up; their sides must agree."""
     sides: dict[str, set[str]] = {}
     lobes: dict[str, set[str]] = {}
-    for line, label, row in read_subject_rows(path, ("side",)):
+    for line, label, row in read_subject_rows(path):
         place = f"{path}, line {line}"
-        stated, earlier = _words(row["side"], _SIDES, place), sides.get(label, set())
+        if not row.keys() & {"side", "surgery_date", "surgery date"}:
+            raise BadDataError(f"{path} needs a header with the columns participant_id, side or surgery_date.")
+        stated, earlier = _words(row.get("side", ""), _SIDES, place), sides.get(label, set())
         if stated and earlier and stated != earlier:
             raise BadDataError(
                 f"{place}: sub-{label} is there twice, with different sides. For both sides, write bilateral."

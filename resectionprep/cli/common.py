@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from resectionprep import __version__
-from resectionprep.bids.options import file, folder, gigabytes, positive, work_folder
+from resectionprep.bids.options import file, folder, gigabytes, named_file, named_number, positive, work_folder
 from resectionprep.errors import UsageError, UserError, as_user_error
 
 log = logging.getLogger("resectionprep")
@@ -19,6 +19,7 @@ log = logging.getLogger("resectionprep")
 Add = Callable[..., object]
 MANY: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
 _METAVARS: dict[Any, str] = {folder: "DIR", work_folder: "DIR", file: "FILE", positive: "N", gigabytes: "GB"}
+_METAVARS |= {named_file: "NAME=FILE", named_number: "NAME=X"}
 
 
 class Parser(argparse.ArgumentParser):
@@ -47,6 +48,7 @@ def add_scans(add: Add, postop: bool = True) -> None:
     add("--bids-filter-file", type=file, metavar="FILE", help="JSON with pybids filters under t1w, preop or postop")
     if postop:
         add("--postop-session", type=session, metavar="LABEL", help="needed unless it is postop, post6m...", **MANY)
+        add("--scans-table", type=file, metavar="FILE", help="participant_id, session, role and path, for any folder")
         add("--preop-bids-dir", type=folder, metavar="DIR", help="a second data set that holds the pre-op scans")
         add("--ignore", choices=["preop"], help="act as if there were no pre-op scan", **MANY)
 
@@ -73,12 +75,17 @@ def options[Options](kind: type[Options], args: argparse.Namespace, **others: ob
 
 def data_sets(args: argparse.Namespace) -> tuple[dict[str, Path], list[str]]:
     """The input data sets, by their names in BIDS URIs, and the chosen subjects, whom each must hold."""
-    from resectionprep.bids.dataset import subject_labels
+    from resectionprep.bids.subjects import subject_labels
 
-    labels = subject_labels(args.bids_dir, args.participant_label)
+    chosen = selection(args)
+    if chosen.scans_table and (chosen.preop_bids_dir or chosen.preop_session or chosen.filters):
+        raise UsageError(
+            "--scans-table names every scan, so it goes with no filter, pre-op session or second data set."
+        )
+    labels = subject_labels(args.bids_dir, args.participant_label, chosen)
     if not args.preop_bids_dir:
         return {"raw": args.bids_dir}, labels
-    subject_labels(args.preop_bids_dir, labels)
+    subject_labels(args.preop_bids_dir, labels, chosen)
     return {"raw": args.bids_dir, "preop": args.preop_bids_dir}, labels
 
 

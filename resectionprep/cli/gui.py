@@ -13,7 +13,7 @@ from pathlib import Path
 from threading import Thread
 from typing import TYPE_CHECKING
 
-from resectionprep.bids.options import folder, positive
+from resectionprep.bids.options import file, folder, positive
 from resectionprep.cli.common import Parser, execute, log
 from resectionprep.errors import MissingInputError, UsageError
 from resectionprep.system.files import require_outside, write_text
@@ -35,6 +35,7 @@ def build_parser() -> Parser:
     add = parser.add_argument
     add("bids_dir", type=folder, nargs="?", help="the BIDS data set of a cohort; it is only read")
     add("out_dir", type=folder, nargs="?", help="that cohort's output folder, finished or still being filled")
+    add("--scans-table", type=file, metavar="FILE", help="the run's table of scans, if it has moved")
     add("--port", type=port, metavar="N", default=0, help="default: any free one")
     add("--no-browser", action="store_true", help="only print the link")
     add("--cases-dir", type=folder, metavar="DIR", help="where cases are kept; default: ~/resectionprep-cases")
@@ -46,19 +47,19 @@ def build_parser() -> Parser:
 
 def _cohort(args: argparse.Namespace, held: ExitStack) -> tuple[Jobs, Store | None, Path]:
     from resectionprep.bids import derivatives
-    from resectionprep.bids.dataset import subject_labels
     from resectionprep.web.jobs import Jobs
     from resectionprep.web.study import Study
 
     if not args.out_dir or args.cases_dir or args.cavity_model or args.antspynet_dir:
         raise UsageError("Give BIDS_DIR and OUT_DIR, and no --cases-dir, --cavity-model or --antspynet-dir with them.")
-    subject_labels(args.bids_dir, [])
+    if not args.bids_dir.is_dir():
+        raise MissingInputError(f"{args.bids_dir} is not a folder.")
     require_outside(args.out_dir, args.bids_dir)
     if not (args.out_dir / "dataset_description.json").exists():
         raise MissingInputError(f"{args.out_dir} holds no results. Run the participant level first.")
     derivatives.require_ours(args.out_dir)
     private = Path(held.enter_context(tempfile.TemporaryDirectory(prefix="resectionprep-")))
-    jobs = Jobs(Study(args.bids_dir, args.out_dir), private, args.nprocs)
+    jobs = Jobs(Study(args.bids_dir, args.out_dir, args.scans_table), private, args.nprocs)
     log.info("Ratings and corrections go to %s.", args.out_dir / derivatives.REVIEW)
     return jobs, None, private / "open.html"
 

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from resectionprep.bids.options import folder
+from resectionprep.bids.options import file, folder
 from resectionprep.bids.settings import Execution, Settings
 from resectionprep.cli import common
 from resectionprep.cli.common import Parser, execute, options
@@ -21,7 +21,13 @@ def build_parser() -> Parser:
     add = parser.add_argument_group("the method and its outputs").add_argument
     common.add_options(add, Settings)
     add("--antspynet-download", action="store_true", help="first download what --antspynet-dir lacks")
-    add("--include-estimated", action="store_true", help="group: use estimated values in the table of patients")
+    add = parser.add_argument_group("the group level").add_argument
+    add("--include-estimated", action="store_true", help="use estimated values in the table of patients")
+    add("--participants-file", type=file, metavar="FILE", help="default: participants.tsv in bids_dir")
+    add("--outcome", metavar="COLUMN", help="Engel or ILAE classes, yes and no, or a number")
+    add("--positive", metavar="VALUE", help="the good outcomes; default: Engel I, ILAE 1, or yes", **common.MANY)
+    add("--covariates", metavar="COLUMN", help="adjust for these too", **common.MANY)
+    add("--no-volume-adjustment", action="store_true", help="do not adjust for the total volume removed")
     common.add_options(parser.add_argument_group("resources").add_argument, Execution)
     return parser
 
@@ -37,12 +43,14 @@ def _settings(args: argparse.Namespace) -> Settings:
         raise UsageError("--antspynet-download needs --parcellation antspynet and --antspynet-dir.")
     if args.segment_only and (args.output_spaces or args.reference_image):
         raise UsageError("--output-spaces and --reference-image need a full run, not --segment-only.")
+    if args.segment_only and (args.target or args.tracts):
+        raise UsageError("--target and --tracts need a full run, not --segment-only.")
     return options(Settings, args)
 
 
 def _participants(args: argparse.Namespace, settings: Settings, links: dict[str, Path], labels: list[str]) -> int:
-    from resectionprep.bids.dataset import find_subject, has_postop
     from resectionprep.bids.plan import Planner
+    from resectionprep.bids.subjects import has_postop
     from resectionprep.parcellation import antspynet
     from resectionprep.runner.again import as_record
     from resectionprep.runner.engine import Runner
@@ -61,13 +69,26 @@ def _participants(args: argparse.Namespace, settings: Settings, links: dict[str,
     wanted = [label for label in labels if label not in lacking]
     failures = run_participants(
         wanted,
-        lambda label: planner.plan(find_subject(args.bids_dir, label, selection)),
+        lambda label: planner.plan(planner.find(label, selection)),
         settings,
         runner,
         options=as_record(settings, selection),
     )
     pass_over(lacking, settings.out_dir)
     return exit_code(failures)
+
+
+def _group(args: argparse.Namespace, labels: list[str]) -> int:
+    from resectionprep.group.outcomes import Question
+    from resectionprep.group.outputs import write_group
+
+    if not args.outcome and (args.positive or args.covariates or args.no_volume_adjustment):
+        raise UsageError("--positive, --covariates and --no-volume-adjustment go with --outcome.")
+    usual = args.bids_dir / "participants.tsv"
+    participants = args.participants_file or (usual if usual.exists() or args.outcome else None)
+    chosen = labels, common.selection(args), args.include_estimated
+    write_group(args.bids_dir, args.out_dir, *chosen, participants, options(Question, args))
+    return 0
 
 
 def job(args: argparse.Namespace) -> int:
@@ -81,10 +102,7 @@ def job(args: argparse.Namespace) -> int:
     require_known(args.out_dir, args.bids_dir)
     if args.analysis_level == "participant":
         return _participants(args, settings, links, labels)
-    from resectionprep.group.outputs import write_group
-
-    write_group(args.bids_dir, args.out_dir, labels, common.selection(args), args.include_estimated)
-    return 0
+    return _group(args, labels)
 
 
 def main(argv: list[str] | None = None) -> int:

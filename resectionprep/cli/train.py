@@ -38,9 +38,14 @@ def build_parser() -> Parser:
     parser.epilog = "After a kill, the same command goes on where it stopped."
     parser.add_argument("bids_dir", type=folder, help="the BIDS data set; it is only read")
     parser.add_argument("model_dir", type=folder, help="a new folder for the model")
-    parser.add_argument("--masks", type=folder, metavar="DIR", required=True, help="derivatives named like our masks")
+    parser.add_argument(
+        "--masks", type=folder, metavar="DIR", help="derivatives named like our masks, or OUT_DIR/review"
+    )
     add = parser.add_argument_group("which scans").add_argument
     common.add_scans(add)
+    add(
+        "--surgery-table", type=file, metavar="FILE", help="participant_id and surgery_date, to tell the sessions apart"
+    )
     add("--check-only", action="store_true", help="check the masks, export slices if asked to, and stop")
     add("--trust-masks", action="store_true", help="accept a mask that misses what looks like a cavity")
 
@@ -101,8 +106,10 @@ def _check_folders(args: argparse.Namespace, inputs: list[Path]) -> None:
 
 def _job(args: argparse.Namespace) -> int:
     limit_threads(args.nprocs)
+    if not (args.masks or args.scans_table):
+        raise UsageError("Give --masks, or a --scans-table with a column mask.")
     links, labels = common.data_sets(args)
-    _check_folders(args, [*links.values(), args.masks])
+    _check_folders(args, [*links.values(), *filter(None, [args.masks])])
     method, held_out = _method(args), tuple(label.removeprefix("sub-") for label in args.held_out)
 
     from resectionprep.training.centre.sessions import find_sessions

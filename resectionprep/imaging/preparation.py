@@ -20,6 +20,7 @@ from resectionprep.networks.folder import Network
 
 LOCATOR, INSPECTOR = DATA / "locator/locator.npz", DATA / "locator/inspector.npz"
 SURELY_ALIGNED, _LEAST_ALIGNED = 0.9, 0.5
+_REFUSAL = "{} does not look like a T1-weighted head"
 _LEAST_COVERAGE, _DOUBTFUL_MM = 0.3, 3.0
 _LATERAL_VENTRICLES, _WHITE_MATTER = (4, 43), (2, 41)
 # Hippocampus and amygdala: grey matter that an affine alone finds. The basal ganglia are too bright on some T1ws.
@@ -79,19 +80,24 @@ def recognise(scan: Volume) -> tuple[np.ndarray, Inspection]:
     return found.to_template, seen
 
 
-def locate(scan: Volume, source: Path) -> tuple[np.ndarray, float, float]:
+def require_t1w(contrast: str, source: Path, remedy: str = "") -> None:
+    if contrast != T1W:
+        raise BadDataError(f"{_REFUSAL.format(source)}: it looks like a {contrast}.{remedy}")
+
+
+def locate(scan: Volume, source: Path, any_contrast: bool = False) -> tuple[np.ndarray, Inspection, float]:
     """Align a normalised scan with the template, or refuse its file `source` if it is no T1-weighted head.
 
-    Returns the affine to the template, the probability that it is right, and the share of the brain that is in view.
+    Returns the affine to the template, what the inspector says, and the share of the brain that is in view.
     """
-    (to_template, seen), refusal = recognise(scan), f"{source} does not look like a T1-weighted head"
+    (to_template, seen), refusal = recognise(scan), _REFUSAL.format(source)
     if seen.aligned < _LEAST_ALIGNED:
         raise BadDataError(f"{refusal}: no brain could be aligned in it, in any pose. Check its voxel sizes.")
-    if seen.contrast != T1W:
-        raise BadDataError(f"{refusal}: it looks like a {seen.contrast}.")
+    if not any_contrast:
+        require_t1w(seen.contrast, source)
     if (in_view := coverage(scan, to_template)) < _LEAST_COVERAGE:
         raise BadDataError(f"{refusal}: only {in_view:.0%} of the brain is in view.")
-    return to_template, seen.aligned, in_view
+    return to_template, seen, in_view
 
 
 def prepare(path: Path) -> Prepared:

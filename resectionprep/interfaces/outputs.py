@@ -22,9 +22,11 @@ class Export(Stage):
 
     class input_spec(Inputs):
         output = traits.Enum(*OUTPUTS, mandatory=True, desc="which output this is")
-        made = InputMultiObject(File(exists=True), mandatory=True, desc="the file, or a transform and its inverse")
+        made = InputMultiObject(
+            File(exists=True), desc="the file, or a transform and its inverse; none if it could not be made"
+        )
         place = traits.Str(mandatory=True, hash_files=False, desc="its path in the output folder")
-        like = AnyFile("the file whose axis order and header an image gets")
+        like = AnyFile("the file whose axis order and header an image gets", optional=True)
         metadata = traits.Dict(mandatory=True, desc="entries for the sidecar")
         result = Result("the session's result, whose verdict the sidecar repeats", optional=True)
 
@@ -33,7 +35,7 @@ class Export(Stage):
 
     def compute(self, given: Given) -> dict:
         declared, sidecar = OUTPUTS[given.output], dict(given.metadata)
-        if given.result and not given.result.usable and "usable" in declared.get("needs", ()):
+        if not given.made or (given.result and not given.result.usable and "usable" in declared.get("needs", ())):
             return {"files": {}}
         sidecar |= given.result.to_sidecar(whole=given.output == "cavity") if given.result else {}
         made = given.made[declared.get("inverse", 0)]
@@ -43,5 +45,6 @@ class Export(Stage):
                 sidecar["VoxelChecksum"] = checksum(image)
             elif image.data.dtype == np.float32:  # Steps of 1/256 compress well.
                 np.divide(np.ceil(image.data * 256, out=image.data), 256, out=image.data)
-            made = str(Source.open(given.like).write_like(image, f"{given.output}.nii"))
+            name = f"{given.output}.nii"
+            made = str(Source.open(given.like).write_like(image, name) if given.like else image.save(name))
         return {"files": {given.place: made} | self.placed(write_json(sidecar_of(Path(given.place)), sidecar))}

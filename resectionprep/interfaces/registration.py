@@ -13,9 +13,10 @@ from resectionprep.imaging.masks import on_grid, warp_mask
 from resectionprep.imaging.resampling import resample_labels
 from resectionprep.imaging.template import shipped_template
 from resectionprep.interfaces.base import Given, Inputs, Outputs, PairInputs, Stage
-from resectionprep.interfaces.traits import Affine, AnyFile, Image, Labels, Result, Transforms, files, metrics
+from resectionprep.interfaces.traits import Affine, AnyFile, Contrast, Image, Labels, Result, Transforms, files, metrics
 from resectionprep.parcellation.normalisation import warp_to_template
 from resectionprep.registration import mni, reference, scans
+from resectionprep.registration.contrast import like_t1w
 from resectionprep.remnants.nodes import node_image
 from resectionprep.reports import pictures
 from resectionprep.reports.planes import Views
@@ -51,6 +52,26 @@ class Rigid(Stage):
     def compute(self, given: Given) -> dict:
         heads = given.postop, given.to_template, given.preop, given.preop_to_template
         return {"to_preop": scans.align_heads(*heads, given.seed)}
+
+
+class LikeT1w(Stage):
+    """Give a post-op FLAIR, T2w or CT the contrast of the pre-op T1w. A T1w is passed on as it is."""
+
+    class input_spec(Inputs):
+        postop = AnyFile("the post-op scan, from Standardise")
+        contrast = Contrast()
+        to_template = Affine("its affine to the template")
+        preop = AnyFile("the pre-op T1w, from Standardise")
+        to_preop = Affine("the rigid transform between the two, from Rigid")
+
+    class output_spec(Outputs):
+        postop = Image("the post-op scan, looking like a T1w")
+
+    def compute(self, given: Given) -> dict:
+        if not given.contrast:
+            return {"postop": given.postop}
+        scan, t1w = (Image("").read(path) for path in (given.postop, given.preop))
+        return {"postop": like_t1w(scan, given.to_template, t1w.moved(np.linalg.inv(given.to_preop)))}
 
 
 class MaskedSyN(Stage):
@@ -131,7 +152,7 @@ class ToTemplateSpace(Stage):
         cavity = Labels("the cavity, on the post-op scan")
         warp = Transforms("from MaskedSyN, if the labelled scan is a pre-op one", optional=True)
         result = Result("the session's result")
-        atlas = traits.Str(mandatory=True, desc="a name for the patient's atlas")
+        atlas = traits.Str(desc="a name for the patient's atlas; without one, only the removed tissue is resampled")
 
     class output_spec(Outputs):
         removed = Labels("the removed tissue in template space")
@@ -141,11 +162,11 @@ class ToTemplateSpace(Stage):
     def compute(self, given: Given) -> dict:
         first, then, atlas = given.warp, given.template_warp, []
         there, back = (lambda p: then.to_moving(first.to_moving(p))), (lambda p: first.to_fixed(then.to_fixed(p)))
-        if given.result.usable:
+        if given.result.usable and given.atlas:
             atlas = write_atlas(mni.labels_in_template(given.nodes_preop, then), given.atlas, Path("atlases"))
         return {
             "removed": warp_mask(given.removed, mni.GRID, then.to_moving, then.to_fixed),
-            "cavity": first and warp_mask(given.cavity, mni.GRID, there, back),
+            "cavity": warp_mask(given.cavity, mni.GRID, there, back) if first and given.atlas else None,
             "files": self.placed(*atlas),
         }
 

@@ -10,9 +10,11 @@ from nipype.interfaces.base import File, traits
 from resectionprep.bids import derivatives
 from resectionprep.interfaces.base import Given, Inputs, Outputs, Stage
 from resectionprep.interfaces.registration import CavityInputs
-from resectionprep.interfaces.traits import AnyFile, Labels, Result, Table, Transforms, files
+from resectionprep.interfaces.traits import AnyFile, Image, Labels, Result, Table, Transforms, files
+from resectionprep.remnants.table import read_table
 from resectionprep.reports import page, pictures, slices
 from resectionprep.reports.content import section_content
+from resectionprep.reports.extras import listings
 from resectionprep.reports.pdf import write_pdf
 from resectionprep.reports.planes import Views
 from resectionprep.system.files import write_json, write_text
@@ -31,6 +33,14 @@ class SessionReport(Stage):
         labels = Labels("the regions before surgery", optional=True)
         removed = Labels("the removed tissue", optional=True)
         warp = Transforms("from MaskedSyN", optional=True)
+        shown = Image("the post-op scan in its own contrast", optional=True)
+        since = traits.Str(desc="if this is one further operation: the session before it")
+        targets = Table("from MeasureTarget", optional=True)
+        target_pictures = traits.List(traits.Dict, desc="from the same")
+        tracts = Table("from CutTracts", optional=True)
+        contact_groups = Table("from LocateContacts", optional=True)
+        atlases = traits.List(File(exists=True), desc="from each TabulateAtlas")
+        atlas_names = traits.List(traits.Str, desc="their names")
         picture = traits.Dict(desc="from ToReference")
         viewer = traits.Bool(desc="also write the scans, the mask and the regions on one grid")
 
@@ -39,6 +49,7 @@ class SessionReport(Stage):
         files = files("the thumbnail, and any volumes for a viewer")
 
     def compute(self, given: Given) -> dict:
+        given.postop = given.shown or given.postop
         views, sites = Views.of(given.cavity, given.to_template), given.result.sites
         drawn, layers = pictures.cavity(views, given.postop), {"Post-op": (given.postop, given.cavity)}
         if given.warp:
@@ -46,7 +57,11 @@ class SessionReport(Stage):
             to_postop = np.linalg.inv(given.warp.linear)
             layers["Pre-op"] = given.preop.moved(to_postop), given.removed.moved(to_postop)
         content = section_content(given.session, given.result, given.sources or [], given.table, given.extent)
-        content["pictures"] = [*map(asdict, drawn), *filter(None, [given.picture])]
+        atlases = dict(zip(given.atlas_names or (), map(read_table, given.atlases or ()), strict=True))
+        content["listings"] = listings(given.targets, given.tracts, given.contact_groups, atlases)
+        content["pictures"] = [*map(asdict, drawn), *(given.target_pictures or ()), *filter(None, [given.picture])]
+        if given.since:
+            content["session"] += f", the latest operation alone, against ses-{given.since}"
         content["slices"] = slices.sprites(layers, given.to_template, sites)
         written = [pictures.thumbnail(drawn[0], derivatives.thumbnail(Path(), given.subject, given.session))]
         if given.viewer:

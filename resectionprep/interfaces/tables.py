@@ -16,6 +16,7 @@ from resectionprep.remnants.coverage import Gaps, known_volumes
 from resectionprep.remnants.disconnection import disconnected
 from resectionprep.remnants.electrodes import Electrodes
 from resectionprep.remnants.table import blank_table, label_volumes, remnant_table
+from resectionprep.targets.contact_groups import group_table
 
 
 class _TableInputs(Inputs):
@@ -109,6 +110,7 @@ class LocateContacts(Stage):
 
     class output_spec(Outputs):
         contacts = Table("a row for each contact")
+        groups = Table("a row for each group that the user's columns mark")
         result = Result("the result, with a note for each table of contacts that was refused")
 
     def compute(self, given: Given) -> dict:
@@ -117,7 +119,9 @@ class LocateContacts(Stage):
         anatomy = contacts.Anatomy(given.image, given.to_template, known, given.template_warp, given.seed)
         result, removed = given.result, given.removed if given.result.usable else None
         table, refusals = contacts.contact_table(tuple(given.electrodes), anatomy, given.labels, removed)
+        marks, verdict = table.drop(columns=contacts.COLUMNS), {"status": result.status, "basis": result.basis}
         return {
-            "contacts": table.assign(status=result.status, basis=result.basis),
+            "contacts": table[contacts.COLUMNS].assign(**verdict).join(marks.replace("", None)),
+            "groups": group_table(table, marks).assign(**verdict),
             "result": result.with_notes(*refusals),
         }

@@ -153,6 +153,13 @@ class Transforms(Images):
         return [str(path.absolute()) for path in paths]
 
 
+class Contrast(traits.Int):
+    """A scan's contrast as a number, which the kept stages can hold."""
+
+    def __init__(self) -> None:
+        super().__init__(0, usedefault=True, desc="from Locate: 0 for a T1w, 1 for a T2w, 2 for a FLAIR, 3 for a CT")
+
+
 def metrics(desc: str = "measurements for quality control, by the names in the manual") -> traits.Dict:
     return traits.Dict(traits.Str, traits.Float, desc=desc)
 

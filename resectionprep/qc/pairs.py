@@ -18,6 +18,13 @@ CHECKS = {
         0.35,
         "The two scans do not match: they show different people, one is mirrored, or the alignment failed.",
     ),
+    "other_contrast": Check(
+        "Post-op scan that is no T1w",
+        0.0,
+        None,
+        "The post-op scan is a FLAIR, a T2w or a CT, so the tissue's shift into the cavity is fitted less exactly.",
+        high_is_bad=True,
+    ),
     "earlier_cavity_ml": Check(
         "Cavity on the pre-op scan (ml)",
         0.0,

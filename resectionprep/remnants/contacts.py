@@ -22,6 +22,7 @@ from resectionprep.registration.scans import align_heads
 from resectionprep.remnants.electrodes import Electrodes
 
 COLUMNS = ["name", "source", "x", "y", "z", "index", "region", "distance_mm", "resected"]
+_OURS = (*COLUMNS, "status", "basis")
 _REGION_WITHIN_MM = 5  # Grid contacts lie on the cortex, not in it.
 # Millimetres and degrees from the template's frame. A scan that nobody named must show more plainly that it is ACPC.
 _NAMED_ACPC_LIMITS, _UNNAMED_ACPC_LIMITS = (20, 30), (10, 10)
@@ -82,7 +83,8 @@ def _placed(electrodes: Electrodes, anatomy: Anatomy) -> pd.DataFrame:
     shrunken = len(stated) > 1 and (np.ptp(stated, axis=0).max() < 1 or np.abs(stated).max() < _HEAD_RADIUS_CM)
     if near.mean() < 0.75 or shrunken:
         raise BadDataError(f"The contacts of {electrodes.table.name} do not lie in the brain: check space and units.")
-    return pd.DataFrame(points, columns=list("xyz")).assign(name=names, source=electrodes.table.name)
+    marks = electrodes.marks().rename(columns=lambda name: f"user_{name}" if name in _OURS else name)
+    return pd.DataFrame(points, columns=list("xyz")).assign(name=names, source=electrodes.table.name).join(marks)
 
 
 def _by_name_alone(message: str, electrodes: Electrodes) -> str:
@@ -113,14 +115,15 @@ def _region_at(labels: Volume, point: np.ndarray) -> int:
 def contact_table(
     sets: tuple[Electrodes, ...], anatomy: Anatomy, labels: Volume, removed: Volume | None
 ) -> tuple[pd.DataFrame, list[str]]:
-    """A row for each contact, and why any file was refused. `removed` is None when it is not to be trusted."""
+    """A row for each contact with the user's columns, and why any file was refused. `removed` is None if untrusted."""
     parts, refusals = [], []
     for electrodes in sets:
         try:
             parts.append(_placed(electrodes, anatomy))
         except UserError as error:
             refusals.append(f"iEEG contacts were refused: {_by_name_alone(str(error), electrodes)}")
-    table = pd.concat(parts or [pd.DataFrame()], ignore_index=True).reindex(columns=COLUMNS)
+    table = pd.concat(parts or [pd.DataFrame()], ignore_index=True)
+    table = table.reindex(columns=list(dict.fromkeys((*COLUMNS, *table.columns))))
     placed = table["x"].notna()
     points = table.loc[placed, list("xyz")].to_numpy(float)
     found = pd.Series([_region_at(labels, point) for point in points], table.index[placed], "Int64").replace(0, pd.NA)

@@ -8,6 +8,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 import numpy as np
+import pandas as pd
 from nibabel.affines import apply_affine
 
 from resectionprep.errors import BadDataError
@@ -75,6 +76,11 @@ class Electrodes:
         if _MNI305.fullmatch(self.space):
             points = apply_affine(_MNI305_TO_MNI152, points)
         return [row["name"] for _, row in rows], points
+
+    def marks(self) -> pd.DataFrame:
+        """The user's further columns, as text."""
+        rows = pd.DataFrame([row for _, row in read_rows(self.table, ("name", "x", "y", "z"))])
+        return rows.drop(columns=["name", "x", "y", "z", ""], errors="ignore")
 
     def _check_system(self) -> int:
         """Millimetres per stated unit, once the space is seen to be one that we can follow."""

@@ -1,5 +1,7 @@
 """The remnant table. What is not known is NaN here and n/a on disk, never 0."""
 
+import io
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,6 +13,8 @@ from resectionprep.parcellation.regions import REGIONS, Region
 from resectionprep.qc import SessionResult
 
 UNASSIGNED = "removed-outside-any-region"
+_NUMBERS = re.compile(r"_(mm3?|percent|share)$|^(dropped|resected|streamlines|cut|[xyz])$")
+_TEXT = {"session": str, "name": str}
 
 
 def label_volumes(labels: Volume, removed: Volume) -> tuple[pd.DataFrame, float]:
@@ -43,8 +47,8 @@ def blank_table(result: SessionResult, regions: Sequence[Region] = REGIONS) -> p
     return remnant_table(pd.DataFrame(columns=["preop_mm3", "resected_mm3"], dtype=float), np.nan, result, regions)
 
 
-def read_table(path: Path) -> pd.DataFrame:
+def read_table(path: Path | str) -> pd.DataFrame:
     """One of our tables, with NaN for n/a in its numbers. Its text stays as it is."""
-    table = pd.read_csv(path, sep="\t", keep_default_na=False, dtype={"session": str})
-    numbers = table.filter(regex=r"_(mm3?|percent|share)$|^(dropped|resected|[xyz])$")
-    return table.assign(**numbers.apply(pd.to_numeric, errors="coerce"))
+    lines = Path(path).read_text(encoding="utf-8")
+    numbers = dict.fromkeys(filter(_NUMBERS.search, lines.partition("\n")[0].split("\t")), ("n/a", ""))
+    return pd.read_csv(io.StringIO(lines), sep="\t", keep_default_na=False, na_values=numbers, dtype=_TEXT)

@@ -139,6 +139,7 @@ def section_content(
         ),
         "tables": [(title, rows) for title, rows in tables.items() if rows],
         "totals": totals,
+        "listings": [],
         "checks": [(qc.CHECKS[found.check].title, number(found.value, 2), found.level) for found in checks],
         "inputs": [*inputs, _OUTLINE[result.drawn_by_user], *(f"Review: {review}" for review in result.reviews)],
     }

@@ -1,4 +1,4 @@
-"""The participant's PDF: two A4 pages, or with several post-op sessions one page for each."""
+"""The participant's PDF: two A4 pages, or one for each of several post-op sessions; and one for the user's extras."""
 
 import base64
 import io
@@ -69,6 +69,19 @@ def _volumes(title: str, regions: list[dict]) -> list[Flowable]:
     return _table(title, rows, [0.46, 0.12, 0.14, 0.14, 0.14])
 
 
+def _is_target(picture: dict) -> bool:
+    return picture["title"].startswith("Target")
+
+
+def _extras(section: dict) -> list[Flowable]:
+    """What the user brought: targets, tracts, contacts and atlases."""
+    parts = []
+    for title, headings, rows in section["listings"]:
+        cells = [[Paragraph(escape(name), _NAMES), *values] for name, *values in rows]
+        parts += _table(title, [headings, *cells], [0.44, *[0.56 / (len(headings) - 1)] * (len(headings) - 1)])
+    return parts + [part for picture in filter(_is_target, section["pictures"]) for part in _picture(picture)]
+
+
 def _pages(label: str, section: dict) -> tuple[list[Flowable], list[Flowable]]:
     first = [Paragraph(escape(f"sub-{label}, ses-{section['session']}: {section['headline']}"), _TITLE)]
     for note in section["notes"]:
@@ -78,7 +91,7 @@ def _pages(label: str, section: dict) -> tuple[list[Flowable], list[Flowable]]:
     cells = [[Paragraph(escape(n), _QUIET) for n in names], [Paragraph(f"<b>{escape(v)}</b>", _BODY) for v in values]]
     boxed = [("BOX", (0, 0), (-1, -1), 0.5, "#d8dde5"), ("BACKGROUND", (0, 0), (-1, -1), "#f1f3f7")]
     first += [Spacer(0, 8), Table(cells, [_WIDTH / len(names)] * len(names), style=boxed, hAlign="LEFT")]
-    outline, series, *others = section["pictures"]
+    outline, series, *others = (picture for picture in section["pictures"] if not _is_target(picture))
     first += [*_picture(outline), Spacer(0, 4), *_picture(series)]
     for title, regions in section["tables"]:
         first += _volumes(title, regions)
@@ -90,7 +103,8 @@ def _pages(label: str, section: dict) -> tuple[list[Flowable], list[Flowable]]:
 
 
 def write_pdf(path: Path, label: str, sections: list[dict]) -> Path:
-    pages = [page for section in sections for page in _pages(label, section)[: 2 if len(sections) == 1 else 1] if page]
+    count = 2 if len(sections) == 1 else 1
+    pages = [page for section in sections for page in (*_pages(label, section)[:count], _extras(section)) if page]
 
     def footer(canvas: object, document: SimpleDocTemplate) -> None:
         line = Paragraph(f"sub-{label}, page {document.page}. resectionprep {__version__}. {DISCLAIMER}", _QUIET)

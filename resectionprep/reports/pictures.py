@@ -16,12 +16,13 @@ from nibabel.affines import apply_affine
 from PIL import Image
 
 from resectionprep.imaging.resampling import sample
+from resectionprep.imaging.template import upright
 from resectionprep.imaging.volume import Volume
 from resectionprep.imaging.warp import Warp
 from resectionprep.parcellation.regions import select
-from resectionprep.reports.planes import WHITE, Plane, Views
+from resectionprep.reports.planes import WHITE, Plane, Views, middle_of
 
-RED, YELLOW = "#ff453a", "#ffd60a"
+RED, YELLOW, GREEN = "#ff453a", "#ffd60a", "#30d158"
 
 
 @dataclass(frozen=True)
@@ -126,3 +127,31 @@ def reference(views: Views, image: Volume, labels: Volume, mask: Volume, role: s
     surface, when = _surface(labels), "before" if role == "preop" else "after"
     caption = f"The reference image, taken to be from {when} surgery, with tissue borders (yellow) and the mask (red)."
     return draw("Reference image", caption, views.through_sites[:1], paint)
+
+
+def target(
+    name: str,
+    shares: Volume,
+    scan: Volume,
+    to_template: np.ndarray,
+    labels: Volume,
+    removed: Volume,
+    other: Volume | None,
+) -> Picture:
+    """A target on the labelled `scan` and, below that, on the `other` scan that it was drawn on. All share a world."""
+
+    def paint(axes: Axes, plane: Plane) -> None:
+        if other and plane in rows[-1]:
+            paint_scan(axes, plane, sample(other, plane.points), white=1)
+            paint_outline(axes, sample(surface, plane.points) * plane.shown, YELLOW, 0.5)
+        else:
+            paint_scan(axes, plane, sample(scan, plane.points))
+        paint_outline(axes, sample(removed, plane.points), RED, 1.3)
+        paint_outline(axes, sample(shares, plane.points), GREEN, 1.3)
+
+    core = shares.with_data(shares.data >= min(shares.data.max(), 0.5)).points()
+    centre, surface = apply_affine(upright(to_template), middle_of(core)), _surface(labels)
+    rows = [[Plane.through(centre, axis, to_template) for axis in range(3)] for _ in range(1 + bool(other))]
+    caption = "The target (green) and the removed tissue (red)."
+    caption += " Below, the scan that it was drawn on: the T1w's tissue borders (yellow) should fit it." * bool(other)
+    return draw(f"Target: {name}", caption, rows, paint)

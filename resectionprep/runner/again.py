@@ -5,15 +5,26 @@ from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from resectionprep.bids import derivatives
-from resectionprep.bids.dataset import Selection, find_subject
+from resectionprep.bids.corrections import MaskFiles
+from resectionprep.bids.dataset import Selection
 from resectionprep.bids.plan import Planner
 from resectionprep.bids.records import Record
+from resectionprep.bids.review import corrections_of, editing
 from resectionprep.bids.settings import Execution, Settings
+from resectionprep.bids.subjects import find_subject
 from resectionprep.errors import UsageError
+from resectionprep.imaging.conform import Source, conform
+from resectionprep.imaging.inspection import T1W
+from resectionprep.imaging.intensity import normalise
+from resectionprep.imaging.preparation import recognise
+from resectionprep.imaging.volume import Volume
 from resectionprep.runner.engine import Runner
 from resectionprep.runner.events import Listener
 from resectionprep.runner.participants import run_participants
+from resectionprep.system.files import atomic
 
 
 def as_record(settings: Settings, selection: Selection) -> dict:
@@ -55,7 +66,20 @@ def run_subject(
     """Bring a subject's results up to date with the review folder, or raise the error that prevents it."""
     derivatives.ignore_extras(settings.out_dir)
     planner = Planner(settings, tuple(filter(None, (bids_dir, selection.preop_bids_dir))))
-    plan, runner = planner.plan(find_subject(bids_dir, label, selection)), Runner.of(Execution(nprocs=nprocs))
+    plan, runner = planner.plan(planner.find(label, selection)), Runner.of(Execution(nprocs=nprocs))
     options = as_record(settings, selection)
     for error in run_participants([label], lambda _: plan, settings, runner, listen, options).values():
         raise error
+
+
+def start_drawing(bids_dir: Path, label: str, settings: Settings, selection: Selection) -> None:
+    """Give a subject's post-op scans that are no T1w an empty mask, so that a run prepares them for drawing."""
+    sessions = [folder.name.removeprefix("ses-") for folder in bids_dir.glob(f"sub-{label}/ses-*")]
+    for scan in find_subject(bids_dir, label, selection, settings.out_dir, sessions).postops:
+        mask, source = (
+            corrections_of(MaskFiles(settings.out_dir, label, scan.session, "cavity")),
+            Source.open(scan.path),
+        )
+        if not (mask.files or scan.mask) and recognise(normalise(conform(scan.path)))[1].contrast != T1W:
+            with editing(settings.out_dir), atomic(mask.path) as partial:
+                source.write_like(Volume(np.zeros(source.grid.shape, bool), source.grid.affine), partial)

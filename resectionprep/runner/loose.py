@@ -3,13 +3,15 @@
 import logging
 import re
 import tempfile
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
-from resectionprep.bids.dataset import LABEL, Scan
+from resectionprep.bids.dataset import Scan
 from resectionprep.bids.plan import Plan, Postop
 from resectionprep.bids.records import Record
+from resectionprep.bids.scans_table import LABEL
 from resectionprep.bids.settings import Execution, Settings
+from resectionprep.bids.subjects import converted_scan, loose_scan
 from resectionprep.cavity.clicks import Click
 from resectionprep.errors import UsageError
 from resectionprep.imaging.conform import Source
@@ -22,22 +24,7 @@ from resectionprep.system.files import atomic, copy, digest, require_file, requi
 log = logging.getLogger(__name__)
 
 
-def _converted(out_dir: Path, label: str, session: str) -> Path:
-    return out_dir / f"sourcedata/sub-{label}_ses-{session}_T1w.nii.gz"
-
-
-@dataclass(frozen=True, kw_only=True)
-class _LooseScan(Scan):
-    """A file's own name is often the patient's, so reports call it by a `title`, and sidecars by its checksum."""
-
-    title: str
-
-    @property
-    def name(self) -> str:
-        return self.title
-
-
-def _read(given: Path, session: str, scratch: Path) -> _LooseScan:
+def _read(given: Path, session: str, scratch: Path) -> Scan:
     """DICOM is converted in `scratch`."""
     if is_dicom(given):
         (folder := scratch / session).mkdir()
@@ -49,15 +36,14 @@ def _read(given: Path, session: str, scratch: Path) -> _LooseScan:
         path, series = given, None
     if series:
         log.info("The %s scan is DICOM %s", session, series)
-    title = f"DICOM {series}" if series else f"the file whose SHA-256 begins with {digest(path)[:12]}"
-    return _LooseScan(session, path, f"hash://sha256/{digest(path)}", title=title)
+    return loose_scan(session, path, series)
 
 
-def _kept(scan: _LooseScan, label: str, out_dir: Path, scratch: Path) -> _LooseScan:
+def _kept(scan: Scan, label: str, out_dir: Path, scratch: Path) -> Scan:
     """Converted DICOM goes into the output's `sourcedata`: the masks lie on that image's grid."""
     if not scan.path.is_relative_to(scratch):
         return scan
-    path = _converted(out_dir, label, scan.session)
+    path = converted_scan(out_dir, label, scan.session)
     with atomic(path) as partial:
         copy(scan.path, partial)
     return replace(scan, path=path, uri=f"bids::{path.relative_to(out_dir).as_posix()}")
@@ -112,6 +98,6 @@ def run_loose(
     for error in run_participants([label], lambda _: plan, settings, runner, listen).values():
         raise error
     used = [scan.path for scan in scans.values()]
-    for converted in {_converted(out, label, role) for role in ("preop", "postop")} - {p.resolve() for p in used}:
+    for converted in {converted_scan(out, label, role) for role in ("preop", "postop")} - {p.resolve() for p in used}:
         converted.unlink(missing_ok=True)
     return label

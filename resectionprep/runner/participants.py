@@ -2,9 +2,11 @@
 
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
+from resectionprep import __version__
 from resectionprep.bids import derivatives
 from resectionprep.bids.corrections import FORMATS, looks_like_a_mask, sessions_with_masks
 from resectionprep.bids.plan import Plan
@@ -89,7 +91,7 @@ def run_participants(
         plan = with_review(plan, settings)
         publishing.protect_corrections(plan, settings)
         about: dict = {"Fingerprint": publishing.fingerprint_of(plan, settings), "Options": options}
-        about["Software"] = software_digest("stages")
+        about |= {"Version": __version__, "Software": software_digest("stages")}
         about["Corrections"] = Record(out_dir, label).read().get("Corrections", {}) | {
             postop.scan.session: correction_digests(out_dir, label, postop.scan.session) for postop in plan.postops
         }
@@ -102,13 +104,17 @@ def run_participants(
         workflow = init_subject_wf(plan, settings)
 
         def finish(outputs: dict) -> None:
-            publishing.publish(plan, settings, outputs["out"], about)
+            publishing.publish(plan, settings, outputs["out"], about | {"Methods": methods_text(workflow)})
             write_text(out_dir / "logs/CITATION.md", citations.markdown(methods_text(workflow)))
             _announce(plan, out_dir)
 
         return Job(label, workflow, finish, out_dir / derivatives.STAGES / f"sub-{label}")
 
-    return run_subjects(labels, out_dir, runner, job_for, listen, shared_names)
+    failures = run_subjects(labels, out_dir, runner, job_for, listen, shared_names)
+    for record in (Record(out_dir, label) for label in failures if options is not None):
+        with suppress(OSError):  # The disk may be what failed.
+            record.note_options(options)
+    return failures
 
 
 def pass_over(labels: list[str], out_dir: Path) -> None:

@@ -91,6 +91,7 @@ def _sessions(plan: Plan, settings: Settings, made: list[dict[str, str]]) -> dic
         postop.scan.session: {
             "Source": postop.scan.uri,
             "Digest": digest(postop.scan.path),
+            "Operation": postop.operation,
             "Preop": preop,
             "PreopSession": plan.preop.session if preop and plan.preop else None,
             "Others": [name for name in names if "/anat/" not in name],

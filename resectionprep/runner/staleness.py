@@ -20,7 +20,12 @@ _STAGES = {
     **dict.fromkeys(("registration", "cavity", "qc", "interfaces"), ()),
     "remnants": ("pandas",),
 }
-_RESULTS = _STAGES | {"bids": (), "workflows": (), "reports": ("jinja2", "matplotlib", "pillow", "reportlab")}
+_RESULTS = _STAGES | {
+    "targets": (),
+    "bids": (),
+    "workflows": (),
+    "reports": ("jinja2", "matplotlib", "pillow", "reportlab"),
+}
 _SCOPES = {
     "stages": _STAGES,
     "results": _RESULTS,

@@ -90,7 +90,7 @@ class SupervisorPlugin:
         if node.fullname in (activities := self._activities[job.label]).values():
             done = tuple(activity for activity, last in activities.items() if last in self._ended)
             self.listen(Progress(job.label, done, tuple(activity for activity in activities if activity not in done)))
-        if isinstance(node.interface, Tabulate):
+        if isinstance(node.interface, Tabulate) and node.inputs.session:
             table, result = read_table(Path(node.result.outputs.table)), read_sidecar(Path(node.inputs.result))
             self.listen(Measured(job.label, node.inputs.session, SessionResult.from_sidecar(result), table))
         if node.fullname.split(".")[2:] == [LAST_NODE]:

@@ -13,7 +13,9 @@ from resectionprep.errors import BadDataError, MissingInputError
 from resectionprep.system.files import write_text
 
 Row = dict[str, str]
+YES, NO = ("yes", "y", "true", "1"), ("no", "n", "false", "0")
 
+_NO_DITTO = ("side", "surgery_date")  # Besides the columns that a table must have.
 _SUMMARY = re.compile(r"((grand |sub)?totals?|sum|mean|average|median)\W*(\(.*\))?", re.IGNORECASE)
 
 
@@ -91,7 +93,7 @@ def _by_column(cells: list[str], header: list[str], columns: tuple[str, ...], pl
     for name, cell in zip_longest(header, cells[: len(header)], fillvalue=""):
         if row.setdefault(name, cell) != cell and name:
             raise BadDataError(f"{place}: two columns are named {name}, and they differ.")
-        if cell == '"' and name in columns:
+        if cell == '"' and name in (*columns, *_NO_DITTO):
             raise BadDataError(f'{place}: {name} is a ditto mark ("). Write out its value.')
     return row
 
@@ -120,11 +122,21 @@ def is_missing(cell: str) -> bool:
     return cell.lower() in ("", "n/a", "na", "nan", "#n/a")
 
 
-def table_text(table: pd.DataFrame, digits: int = 3) -> str:
-    """As TSV with n/a for NaN. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    safe = table.replace(r"^(?=[=+\-@])", "'", regex=True)
-    return safe.to_csv(sep="\t", index=False, na_rep="n/a", float_format=f"%.{digits}f", lineterminator="\n")
+def _as_text(cell: object) -> object:
+    runs = isinstance(cell, str) and cell.startswith(("=", "+", "-", "@")) and not re.fullmatch(r"[+-][\d.,]+", cell)
+    return f"'{cell}" if runs else cell
 
 
-def write_table(table: pd.DataFrame, path: Path, digits: int = 3) -> Path:
+def table_text(table: pd.DataFrame, digits: int | str = 3) -> str:
+    """As TSV with n/a for NaN, and numbers to `digits` or in that format.
+
+    Text that a spreadsheet would run as a formula gets a leading apostrophe.
+    """
+    style, safe = digits if isinstance(digits, str) else f"%.{digits}f", table.rename(columns=_as_text)
+    for name, cells in safe.select_dtypes(["object", "string"]).items():
+        safe[name] = cells.map({cell: _as_text(cell) for cell in cells.dropna().unique()})
+    return safe.to_csv(sep="\t", index=False, na_rep="n/a", float_format=style, lineterminator="\n")
+
+
+def write_table(table: pd.DataFrame, path: Path, digits: int | str = 3) -> Path:
     return write_text(path, table_text(table, digits))

@@ -1,15 +1,18 @@
-"""The demo's patient: the ICBM152 brain that nilearn ships, in a drawn skull and scalp."""
+"""The demo's patients: the ICBM152 brain that nilearn ships, in a drawn skull and scalp."""
 
 import json
+from itertools import cycle
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from resectionprep.errors import UsageError
 from resectionprep.imaging.intensity import normalise, standardise
 from resectionprep.imaging.resampling import resample
 from resectionprep.imaging.template import HEAD, shipped_template, template_labels
 from resectionprep.imaging.volume import Grid, Volume
+from resectionprep.system.tables import write_table
 from resectionprep.training.simulation.appearance import blend
 from resectionprep.training.simulation.dataset import start_dataset, write_patient
 from resectionprep.training.simulation.fields import noise, soft_step
@@ -51,15 +54,39 @@ def demo_head() -> Head:
     return Head.of(brain.with_data(np.maximum(brain.data, around * (brain.data < 0.2))), labels)
 
 
-def write_demo(root: Path) -> None:
-    """Write a BIDS data set with one subject, `demo`, and its true masks."""
+def _start(root: Path, name: str) -> None:
     description = root / "dataset_description.json"
-    ours = description.exists() and json.loads(description.read_bytes()).get("Name") == _NAME
+    ours = description.exists() and json.loads(description.read_bytes()).get("Name") == name
     if root.exists() and any(root.iterdir()) and not ours:
         raise UsageError(f"{root} already holds something else. Give the demo a new folder.")
-    rng, head = np.random.default_rng(2), demo_head()
+    start_dataset(root, name)
+
+
+def _operate(root: Path, label: str, head: Head, operation: str, rng: np.random.Generator) -> Volume:
+    """Write a patient, and return the share of each of the `head`'s voxels that was removed."""
     scanners = Scanner(noise=0.015), Scanner(landmarks=(0, 0.18, 0.57, 1, 2.5), bias=0.05, noise=0.025)
-    sites = plan(head, "temporal_lobectomy", rng)
+    sites = plan(head, operation, rng)
     patient = simulate(head, sites, head.image.grid, rng, varied=False, filling="fluid", scanners=scanners)
-    start_dataset(root, _NAME)
-    write_patient(root, "demo", patient, np.diag([0.92, 0.92, 0.87, 1]), rng, (1.2, 1.2, 1.5), (1.2, 1.2, 1.2))
+    write_patient(root, label, patient, np.diag([0.92, 0.92, 0.87, 1]), rng, (1.2, 1.2, 1.5), (1.2, 1.2, 1.2))
+    return patient.removed
+
+
+def write_demo(root: Path) -> None:
+    """Write a BIDS data set with one subject, `demo`, and its true masks."""
+    _start(root, _NAME)
+    _operate(root, "demo", demo_head(), "temporal_lobectomy", np.random.default_rng(2))
+
+
+def write_demo_cohort(root: Path, count: int) -> None:
+    """The same for `count` patients, with outcomes. Removing the hippocampus makes a good one likely."""
+    _start(root, f"resectionprep demo: {count} simulated patients")
+    head, rng, labels = demo_head(), np.random.default_rng(3), [f"{number:02}" for number in range(1, count + 1)]
+    hippocampi = head.region((17, 53)).data > 0
+    operations = cycle(("temporal_lobectomy", "lesionectomy", "amygdalohippocampectomy"))
+    removed = np.array([_operate(root, label, head, next(operations), rng).data[hippocampi].sum() for label in labels])
+    chance = 2 * removed / removed.max() + rng.normal(0, 0.4, count)
+    free = chance >= np.median(chance)
+    people = {"participant_id": [f"sub-{label}" for label in labels], "age": rng.integers(18, 60, count)}
+    people["sex"] = rng.choice(["F", "M"], count)
+    people["engel"] = np.where(free, rng.choice(["IA", "IB"], count), rng.choice(["IIA", "IIIA", "IVB"], count))
+    write_table(pd.DataFrame(people), root / "participants.tsv")

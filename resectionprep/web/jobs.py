@@ -16,6 +16,7 @@ from resectionprep.bids.settings import Settings
 from resectionprep.errors import UserError, as_user_error
 from resectionprep.runner.events import Measured, Progress
 from resectionprep.system.files import remove, write_json
+from resectionprep.system.resources import environment
 from resectionprep.web import worker
 from resectionprep.web.study import Study
 
@@ -110,7 +111,9 @@ class Jobs:
             context = multiprocessing.get_context("spawn")
             ours, theirs = context.Pipe()
             process = context.Process(target=worker.serve, args=(self.study, self.nprocs, scratch, theirs), daemon=True)
-            process.start()
+            # Otherwise each large array is mapped and zeroed anew, which takes a good part of a correction's time.
+            with environment("MALLOC_MMAP_THRESHOLD_", str(2**28)), environment("MALLOC_TRIM_THRESHOLD_", str(2**29)):
+                process.start()
             theirs.close()
             self._worker = process, ours
         return self._worker[1]

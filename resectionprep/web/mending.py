@@ -9,6 +9,7 @@ from nibabel.affines import apply_affine
 
 from resectionprep.cavity import clicks
 from resectionprep.cavity.networks import network_view
+from resectionprep.errors import UsageError
 from resectionprep.imaging.conform import conform
 from resectionprep.imaging.intensity import normalise, standardise
 from resectionprep.imaging.template import shipped_template
@@ -32,6 +33,8 @@ def _slot(_scans: str) -> list[clicks.Mender]:
 def mender_for(session: Session) -> clicks.Mender:
     to_template, preop = session.stored.postop_to_template, session.scan("preop")
     assert to_template is not None
+    if any(finding.check == "other_contrast" for finding in session.stored.findings):
+        raise UsageError("Clicks work on a T1w only. Use the brush on this scan.")
     with _one_at_a_time:
         if not (slot := _slot(fingerprint(session.postop, preop, to_template.tolist()))):
             before = None

@@ -9,8 +9,11 @@ from pathlib import Path
 
 from resectionprep.bids import derivatives, review
 from resectionprep.bids.corrections import CORRECTABLE, MaskFiles, checksum_on
+from resectionprep.bids.dataset import Selection
 from resectionprep.bids.ratings import read_reviews
 from resectionprep.bids.records import DONE, Record
+from resectionprep.bids.scans_table import read_entries
+from resectionprep.bids.settings import Settings
 from resectionprep.cavity.supplied import read_mask_on
 from resectionprep.errors import BadDataError, MissingInputError
 from resectionprep.imaging.conform import Source
@@ -18,6 +21,7 @@ from resectionprep.imaging.masks import on_grid
 from resectionprep.imaging.volume import Volume
 from resectionprep.qc import SessionResult
 from resectionprep.qc.review import Review, reviews_of
+from resectionprep.runner.again import recorded_options
 from resectionprep.system.files import atomic, copy, digest, fingerprint
 
 
@@ -28,15 +32,24 @@ def key_of(label: str, session: str = "") -> str:
 
 @dataclass(frozen=True)
 class Study:
+    """`scans_table` stands in for the one that the run was given, as after a move to another computer."""
+
     bids_dir: Path
     out_dir: Path
+    scans_table: Path | None = None
 
     def labels(self) -> list[str]:
         found = (*self.bids_dir.glob("sub-*/"), *self.out_dir.glob("logs/sub-*.json"))
-        return sorted({path.name.removesuffix(".json").removeprefix("sub-") for path in found})
+        listed = read_entries(self.scans_table) if self.scans_table else ()
+        return sorted({*listed} | {path.name.removesuffix(".json").removeprefix("sub-") for path in found})
 
     def label_of(self, key: str) -> str | None:
         return next((label for label in self.labels() if key_of(label) == key.partition(".")[0]), None)
+
+    def options(self, label: str, settings: Settings | None) -> tuple[Settings, Selection]:
+        """What to run a subject with: an upload's own `settings`, or else the options of its last run."""
+        settings, selection = (settings, Selection()) if settings else recorded_options(self.out_dir, label)
+        return settings, replace(selection, scans_table=self.scans_table or selection.scans_table)
 
     def sessions(self, label: str) -> list[Session]:
         """Those that have results."""
@@ -131,10 +144,17 @@ class Session:
             return None
         if sources[role].startswith("bids:raw:"):
             path: Path | None = self.study.bids_dir / sources[role].removeprefix("bids:raw:")
+        elif sources[role].startswith("hash:") and (table := self._scans_table()):
+            listed = (self.study.bids_dir / entry.path for entry in read_entries(table).get(self.label, ()))
+            path = next((file for file in listed if file.is_file() and sources[role].endswith(digest(file))), None)
         else:
             own = self.study.bids_dir.glob(f"sub-{self.label}/ses-{role}/anat/*_T1w.nii*")
-            path = next(own, None) or derivatives.resolve(self.study.out_dir, sources[role])
+            path = derivatives.resolve(self.study.out_dir, sources[role]) or next(own, None)
         return path if path and path.is_file() else None
+
+    def _scans_table(self) -> Path | None:
+        recorded = (self.entry.get("Options") or {}).get("scans_table")
+        return self.study.scans_table or (recorded and self.study.out_dir / recorded["Path"])
 
     @cached_property
     def postop(self) -> Path:

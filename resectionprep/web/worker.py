@@ -11,7 +11,6 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from threading import Thread
 
-from resectionprep.bids.dataset import Selection
 from resectionprep.bids.records import Record
 from resectionprep.bids.settings import Settings
 from resectionprep.errors import UserError, as_user_error
@@ -48,8 +47,7 @@ def _run(study: Study, label: str, settings: Settings | None, nprocs: int | None
     try:
         if settings:
             participants.prepare(settings, {"raw": study.bids_dir})
-        chosen = (settings, Selection()) if settings else again.recorded_options(study.out_dir, label)
-        again.run_subject(study.bids_dir, label, *chosen, nprocs, listen)
+        again.run_subject(study.bids_dir, label, *study.options(label, settings), nprocs, listen)
     except Exception as caught:
         error = as_user_error(caught)
         log.error("%s", error, exc_info=None if isinstance(error, UserError) else error)

@@ -23,7 +23,7 @@ def engine(plan: Plan, settings: Settings) -> str:
 
 
 def init_anatomy_wf(plan: Plan, settings: Settings) -> Workflow:
-    """Parcellate the pre-op scan, or the estimate of it, and register it to the template if anything needs that.
+    """Parcellate the pre-op scan, or the estimate of it, and register it to the template.
 
     Inputs
     ------
@@ -56,8 +56,6 @@ def init_anatomy_wf(plan: Plan, settings: Settings) -> Workflow:
     workflow.connect([(ours, clear, same("brain", "grey")), (clear, outputnode, same("labels", "brain", "grey"))])
     if plan.preop:
         workflow.connect(inputnode, "cavity", clear, "earlier")
-    if not plan.needs_template_warp:
-        return workflow
     warp = Node(WarpToTemplate(), "to_template")
     workflow.__desc__ += "The scan was registered to MNI152NLin2009cAsym by SyN [@ants] between their tissue maps.\n"
     workflow.connect([(inputnode, warp, same("to_template", "cavity")), (ours, warp, same("labels"))])

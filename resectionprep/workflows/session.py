@@ -14,19 +14,20 @@ from resectionprep.bids.settings import Settings
 from resectionprep.interfaces.cavity import MendMask, SuppliedMask, ToNetworkGrid
 from resectionprep.interfaces.checks import Assess, CheckCavityMask, CheckRemoval, CheckRemovedMask, ComparePair
 from resectionprep.interfaces.parcellation import FillCavity
-from resectionprep.interfaces.registration import MaskedSyN, RefitWarp, Rigid, ToReference, ToTemplateSpace
+from resectionprep.interfaces.registration import LikeT1w, MaskedSyN, RefitWarp, Rigid, ToReference, ToTemplateSpace
 from resectionprep.interfaces.remnants import ConnectomeNodes, Intersect, RemovedTissue
 from resectionprep.interfaces.reports import SessionReport
-from resectionprep.interfaces.scans import FindFieldOfView
-from resectionprep.interfaces.tables import LocateContacts, SurgicalMeasures, Tabulate, TabulateAtlas
+from resectionprep.interfaces.scans import CheckContrast, FindFieldOfView
+from resectionprep.interfaces.tables import SurgicalMeasures, Tabulate
 from resectionprep.workflows.anatomy import ANATOMY, init_anatomy_wf
 from resectionprep.workflows.base import Node, Workflow, junction, merge, same
 from resectionprep.workflows.cavity import PAIR, init_cavity_wf
+from resectionprep.workflows.extras import TABLE, connect_extras
 from resectionprep.workflows.outputs import connect_outputs
 from resectionprep.workflows.scan import init_scan_wf
 
 PREOP = (*ANATOMY, "metrics", "earlier", "lesion")
-_SCANS, _TABLE = (*PAIR, "cavity"), ("labels", "removed", "to_template")
+_SCANS = (*PAIR, "cavity")
 _SUPPLIED = "\nResection masks that the user supplied or corrected took the place of the networks'.\n"
 _DEFORMABLY = """, then by SyN with the cavity masked out of the cost [@masking], and last by a fit of the tissue's
 collapse towards the cavity"""
@@ -53,17 +54,16 @@ def _networks(workflow: Workflow, pair: Node, settings: Settings) -> Workflow:
 def _connect_cavity(workflow: Workflow, postop: Postop, plan: Plan, settings: Settings) -> Sources:
     """Fill the junction `scans`. Returns the sources of metrics, as the next two do."""
     inputnode, preop, scans = map(workflow.get_node, ("inputnode", "preop", "scans"))
-    scan, view = init_scan_wf("postop"), Node(FindFieldOfView(), "view")
+    scan, view = init_scan_wf("postop", any_contrast=True), Node(FindFieldOfView(), "view")
     placed = [("outputnode.image", "postop"), ("outputnode.to_template", "to_template")]
-    workflow.connect(inputnode, "t1w", scan, "inputnode.t1w")
-    pair, metrics = junction("pair", *PAIR), [(scan, "outputnode.metrics")]
+    contrast = Node(CheckContrast(supplied=bool(postop.cavity and plan.preop and not postop.clicks)), "contrast")
+    workflow.connect([(inputnode, scan, [("t1w", "inputnode.t1w")]), (inputnode, contrast, same("t1w"))])
+    pair, metrics = junction("pair", *PAIR), [(scan, "outputnode.metrics"), (contrast, "metrics")]
     workflow.connect(
-        [
-            (scan, pair, [*placed]),
-            (pair, scans, same(*PAIR)),
-            (scan, view, same("image", "to_template", source="outputnode")),
-        ]
+        [(scan, pair, placed[bool(plan.preop) :]), (scan, contrast, same("contrast", source="outputnode"))]
     )
+    workflow.connect([(pair, scans, same(*PAIR)), (pair, view, [("postop", "image"), *same("to_template")])])
+    workflow.connect(scan, "outputnode.image", scans, "shown")
     if postop.cavity:
         cavity, prefix = Node(SuppliedMask(), "supplied"), ""
         workflow.connect([(inputnode, cavity, [("t1w", "t1w"), ("cavity", "drawn")]), (scan, cavity, placed[1:])])
@@ -88,7 +88,10 @@ def _connect_cavity(workflow: Workflow, postop: Postop, plan: Plan, settings: Se
     workflow.connect(
         [(scan, rigid, [*placed]), (preop, rigid, [("image", "preop"), ("to_template", "preop_to_template")])]
     )
-    workflow.connect([(preop, pair, [("image", "preop")]), (rigid, pair, same("to_preop"))])
+    like = Node(LikeT1w(), "like_t1w")
+    workflow.connect([(scan, like, [*placed, ("outputnode.contrast", "contrast")]), (like, pair, same("postop"))])
+    for node in (like, pair):
+        workflow.connect([(preop, node, [("image", "preop")]), (rigid, node, same("to_preop"))])
     workflow.connect([(scans, compare, same(*_SCANS)), (preop, compare, same("earlier", "lesion"))])
     return [*metrics, (preop, "metrics"), (compare, "metrics")]
 
@@ -131,30 +134,16 @@ def _connect_estimated(workflow: Workflow, plan: Plan, settings: Settings) -> So
     return []
 
 
-def _connect_users_tables(workflow: Workflow, result: Node, plan: Plan, settings: Settings) -> Node:
-    """Add the tables of contacts and atlases. Each may add notes to the `result`, so the last of them is returned."""
-    inputnode, scans, anatomy = map(workflow.get_node, ("inputnode", "scans", "anatomy"))
-    if plan.electrodes:
-        node = Node(LocateContacts(electrodes=list(plan.electrodes), seed=settings.random_seed), "contacts")
-        workflow.connect([(anatomy, node, same(*_TABLE, "t1w", "image", "template_warp", "warp"))])
-        workflow.connect([(inputnode, node, [("t1w", "postop_t1w")]), (result, node, same("result"))])
-        result = node
-    atlases = {atlas.name: (atlas.files, atlas.in_template) for atlas in plan.atlases}
-    for name, (files, in_template) in (atlases | dict.fromkeys(plan.unusable_atlases, ((), False))).items():
-        node = Node(TabulateAtlas(**dict(zip(("atlas", "names"), files, strict=False))), f"tabulate_{name}")
-        workflow.connect([(anatomy, node, same(*_TABLE, "view", "t1w", "brain", *["template_warp"] * in_template))])
-        workflow.connect([(scans, node, same("to_preop", "postop_view")), (result, node, same("result"))])
-        result = node
-    return result
-
-
 def _connect_tables(workflow: Workflow, report: Node, postop: Postop, plan: Plan, settings: Settings) -> list[Node]:
     """Add the DKT tables, the nodes, and results in other spaces. Returns the nodes with files of their own."""
     scans, anatomy, verdict, intersect = map(workflow.get_node, ("scans", "anatomy", "verdict", "intersect"))
-    table, surgical = Node(Tabulate(session=postop.scan.session), "tabulate"), Node(SurgicalMeasures(), "surgical")
+    table, surgical = (
+        Node(Tabulate(session="" if plan.one_operation else postop.scan.session), "tabulate"),
+        Node(SurgicalMeasures(), "surgical"),
+    )
     nodes = Node(ConnectomeNodes(), "nodes")
-    workflow.connect([(anatomy, table, same(*_TABLE, "view")), (scans, table, same("to_preop", "postop_view"))])
-    workflow.connect([(anatomy, surgical, same(*_TABLE)), (surgical, report, same("extent"))])
+    workflow.connect([(anatomy, table, same(*TABLE, "view")), (scans, table, same("to_preop", "postop_view"))])
+    workflow.connect([(anatomy, surgical, same(*TABLE)), (surgical, report, same("extent"))])
     workflow.connect([(verdict, node, same("result")) for node in (table, surgical)])
     workflow.connect([(table, node, same("table")) for node in (surgical, nodes, report)])
     workflow.connect([(intersect, nodes, [("remnant", "labels"), ("remnant_preop", "labels_preop")])])
@@ -164,37 +153,41 @@ def _connect_tables(workflow: Workflow, report: Node, postop: Postop, plan: Plan
         node.inputs.seed = settings.random_seed
         workflow.connect([(scans, node, same(*_SCANS)), (anatomy, node, same("labels", "removed"))])
         workflow.connect([(nodes, node, same("nodes", "nodes_preop")), (node, report, same("picture"))])
-    if not plan.template:
-        return []
-    node = Node(ToTemplateSpace(atlas=patient_atlas_name(plan.label, postop.scan.session)), "template_space")
+    node = Node(ToTemplateSpace(), "template_space")
+    if plan.template:
+        node.inputs.atlas = patient_atlas_name(plan.label, postop.scan.session)
     workflow.connect([(anatomy, node, same("removed", "template_warp", "warp")), (scans, node, same("cavity"))])
     workflow.connect([(nodes, node, same("nodes_preop")), (verdict, node, same("result"))])
-    return [node]
+    return [node, *filter(None, [workflow.get_node("tracts")])]
 
 
-def init_session_wf(postop: Postop, plan: Plan, settings: Settings) -> Workflow:
-    """Process one post-op scan.
+def init_session_wf(postop: Postop, plan: Plan, settings: Settings, automatic: bool = False) -> Workflow:
+    """Process one post-op scan. A mask that is given counts as the user's, unless it is said to be `automatic`.
 
     Inputs
     ------
     t1w, cavity, removed
         The scan, and the user's masks if `postop` has any.
+    metrics
+        If the plan is of one operation: those of the workflow that measures the total.
 
     The node ``preop`` takes the outputs of `init_preop_wf`, if there is a pre-op scan.
 
     Outputs
     -------
-    files, section
-        The files to publish by their place in the output folder, and this session's part of the reports.
+    files, section, cavity, metrics
+        The files to publish by their place in the output folder, this session's part of the reports, its mask, and the
+        measurements for quality control.
     """
-    workflow, whole = Workflow(f"postop_{postop.scan.session}_wf".replace("+", "_")), not settings.segment_only
-    supplied = bool(postop.cavity or postop.removed or postop.clicks)
+    name = f"{'operation' if plan.one_operation else 'postop'}_{postop.scan.session}_wf".replace("+", "_")
+    workflow, whole = Workflow(name), not settings.segment_only
+    supplied = postop.by_user and not automatic
     workflow.__postdesc__ = _SUPPLIED * supplied
     inputnode, outputnode = (
-        junction("inputnode", "t1w", "cavity", "removed"),
-        junction("outputnode", "files", "section"),
+        junction("inputnode", "t1w", "cavity", "removed", "metrics"),
+        junction("outputnode", "files", "section", "cavity", "metrics"),
     )
-    scans, verdict = junction("scans", *_SCANS, "probability", "postop_view"), junction("verdict", "result")
+    scans, verdict = junction("scans", *_SCANS, "shown", "probability", "postop_view"), junction("verdict", "result")
     preop, anatomy = junction("preop", *PREOP), junction("anatomy", *ANATOMY, "removed", "warp")
     workflow.add_nodes([inputnode, outputnode, preop, scans, *[anatomy] * whole])
     basis = ("user" if supplied else "networks") + (", preop seen" if plan.preop else ", preop estimated") * whole
@@ -203,14 +196,17 @@ def init_session_wf(postop: Postop, plan: Plan, settings: Settings) -> Workflow:
     )
     report = Node(SessionReport(subject=plan.label, session=postop.scan.session, viewer=settings.viewer), "report")
     report.inputs.sources = plan.describe_inputs(postop)
+    if plan.one_operation and plan.preop:
+        report.inputs.since = plan.preop.session
 
     metrics, merged = _connect_cavity(workflow, postop, plan, settings), Node(DictMerge(), "metrics")
+    metrics = [(inputnode, "metrics")] * plan.one_operation + metrics
     if whole:
         metrics += (
             _connect_seen(workflow, postop, settings) if plan.preop else _connect_estimated(workflow, plan, settings)
         )
         intersect, check = Node(Intersect(), "intersect"), Node(CheckRemoval(), "check_removal")
-        workflow.connect([(anatomy, check, same(*_TABLE, "image", "view", "warp")), (scans, check, same("cavity"))])
+        workflow.connect([(anatomy, check, same(*TABLE, "image", "view", "warp")), (scans, check, same("cavity"))])
         workflow.connect([(anatomy, intersect, same("labels", "removed", "warp"))])
         workflow.connect([(scans, intersect, same("cavity", "postop_view")), (anatomy, assess, same("removed"))])
         metrics += [(check, "metrics"), (anatomy, "template_metrics")]
@@ -219,8 +215,10 @@ def init_session_wf(postop: Postop, plan: Plan, settings: Settings) -> Workflow:
         [(merged, assess, [("out_dict", "metrics")]), (preop, assess, [("to_template", "preop_to_template")])]
     )
     workflow.connect([(scans, assess, same("cavity", "to_template", "postop_view")), (scans, report, same(*_SCANS))])
-    workflow.connect(_connect_users_tables(workflow, assess, plan, settings), "result", verdict, "result")
+    workflow.connect(scans, "shown", report, "shown")
+    workflow.connect(connect_extras(workflow, assess, postop, plan, settings), "result", verdict, "result")
     workflow.connect([(verdict, report, same("result")), (report, outputnode, same("section"))])
+    workflow.connect([(scans, outputnode, same("cavity")), (merged, outputnode, [("out_dict", "metrics")])])
     further = _connect_tables(workflow, report, postop, plan, settings) if whole else []
-    connect_outputs(workflow, plan, postop, settings, report, *further)
+    connect_outputs(workflow, plan, postop, settings, *[] if plan.one_operation else [report, *further])
     return workflow

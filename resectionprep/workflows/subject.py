@@ -1,6 +1,8 @@
 """One subject: the pre-op scan once, each post-op session, and the reports."""
 
-from resectionprep.bids.plan import Plan
+from dataclasses import replace
+
+from resectionprep.bids.plan import Plan, Postop
 from resectionprep.bids.settings import Settings
 from resectionprep.interfaces.cavity import EarlierCavity
 from resectionprep.interfaces.remnants import ConnectomeNodes
@@ -13,9 +15,12 @@ from resectionprep.workflows.scan import init_scan_wf
 from resectionprep.workflows.session import PREOP, init_session_wf
 
 _SIMULATED = "The cavity networks that ship with it were trained on simulated resections and a few real cavities.\n"
+_FURTHER = """
+After a further operation, the total was measured against the first scan, and that operation against the scan before it.
+"""
 
 
-def init_preop_wf(plan: Plan, settings: Settings) -> Workflow:
+def init_preop_wf(plan: Plan, settings: Settings, name: str = "preop_wf") -> Workflow:
     """Prepare the pre-op scan, look for an earlier cavity on it, and label it.
 
     Inputs
@@ -30,7 +35,7 @@ def init_preop_wf(plan: Plan, settings: Settings) -> Workflow:
 
     The others are those of `init_anatomy_wf`.
     """
-    workflow, scan, cavity = Workflow("preop_wf"), init_scan_wf("preop"), init_cavity_wf(settings.cavity_model)
+    workflow, scan, cavity = Workflow(name), init_scan_wf("preop"), init_cavity_wf(settings.cavity_model)
     inputnode, outputnode = junction("inputnode", "t1w"), junction("outputnode", *PREOP, "files")
     earlier, placed = Node(EarlierCavity(), "earlier_cavity"), same("image", "to_template", source="outputnode")
     workflow.connect([(inputnode, nested, [("t1w", "inputnode.t1w")]) for nested in (scan, cavity)])
@@ -46,15 +51,31 @@ def init_preop_wf(plan: Plan, settings: Settings) -> Workflow:
         workflow.connect(earlier, "earlier", anatomy, "inputnode.cavity")
         workflow.connect([(anatomy, outputnode, same(*ANATOMY[3:], source="outputnode"))])
         workflow.connect(anatomy, "outputnode.labels", nodes, "labels")
+    if not (settings.segment_only or plan.one_operation):
         connect_outputs(workflow, plan, None, settings)
     return workflow
+
+
+def _connect_operation(workflow: Workflow, total: Workflow, postop: Postop, plan: Plan, settings: Settings) -> Workflow:
+    """Measure a further operation alone. It gets the cavity of the workflow that measures the `total`."""
+    alone = plan.of_operation(postop)
+    assert alone.preop
+    settings = replace(settings, parcellation="antspynet" if settings.antspynet_dir else "builtin")
+    before = init_preop_wf(alone, settings, f"before_{postop.scan.session}_wf".replace("+", "_"))
+    session = init_session_wf(alone.postops[0], alone, settings, automatic=not postop.by_user)
+    session.__postdesc__ += _FURTHER
+    before.get_node("inputnode").inputs.t1w = str(alone.preop.path)
+    session.get_node("inputnode").inputs.t1w = str(postop.scan.path)
+    workflow.connect([(before, session, same(*PREOP, source="outputnode", target="preop"))])
+    workflow.connect([(total, session, same("cavity", "metrics", source="outputnode", target="inputnode"))])
+    return session
 
 
 def init_subject_wf(plan: Plan, settings: Settings) -> Workflow:
     """Process a subject's scans, as the BIDS-App does.
 
     The last node lists the files to publish, by their place in the output folder: first those of each post-op session,
-    then the reports, then those of the pre-op scan.
+    then the reports, then those of the pre-op scan and of further operations.
     """
     workflow, sessions = Workflow(f"sub_{plan.label}_wf".replace("+", "_")), []
     workflow.__desc__ = METHODS + _SIMULATED * (settings.cavity_model == Settings.cavity_model)
@@ -69,6 +90,10 @@ def init_subject_wf(plan: Plan, settings: Settings) -> Workflow:
         preop.get_node("inputnode").inputs.t1w = str(plan.preop.path)
         workflow.connect([(preop, session, same(*PREOP, source="outputnode", target="preop")) for session in sessions])
         files.append((preop, "outputnode.files"))
+    for total, postop in zip(list(sessions), plan.postops, strict=True):
+        if postop.previous and not settings.segment_only:
+            sessions.append(_connect_operation(workflow, total, postop, plan, settings))
+            files.append((sessions[-1], "outputnode.files"))
     sections = merge(workflow, "sections", [(session, "outputnode.section") for session in sessions])
     workflow.connect(sections, "out", report, "sections")
     merge(workflow, LAST_NODE, files)

@@ -18,7 +18,7 @@ from resectionprep.networks.folder import Network
 from resectionprep.remnants.table import read_table
 from resectionprep.training.outlines import outlined
 
-OUTLINES = Path(__file__).parents[1] / "benchmarks/outlines.tsv"
+OUTLINES = Path(__file__).parents[2] / "benchmarks/outlines.tsv"
 
 
 def scan(data, subject, session="postop", contrast="T1w"):

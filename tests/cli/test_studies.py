@@ -177,7 +177,7 @@ def test_nodes_lose_what_was_removed_and_their_slivers(study):
     np.testing.assert_allclose(table["resected_share"][~dropped], (1 - left / intact)[~dropped], atol=1e-4)
 
 
-def test_surgical_tables_add_up_and_match_a_ruler(study):
+def test_surgical_tables_add_up_and_match_a_ruler(study, demo):
     side = facts(study / "out", "01")["Side"].title()
     regions, parts = (
         read_table(result(study, f"seg-{seg}_desc-remnant_volumes.tsv")).set_index("name")
@@ -194,11 +194,13 @@ def test_surgical_tables_add_up_and_match_a_ruler(study):
 
     extent = read_table(result(study, "desc-extent_measures.tsv")).iloc[0]
     to_template = np.array(facts(study / "out", "01")["PreopToTemplate"])
-    # The ruler lies on the mask that was measured: along the side, that reaches 5 mm further back than the truth.
-    x, y, _ = Volume.load(result(study, f"space-preop_{MASK}")).moved(to_template).points().T
-    along_the_side_mm = 0.92 * (np.quantile(y, 0.999) - np.quantile(y[abs(x) > 45], 0.005))
-    assert extent["temporal_resection_length_mm"] == pytest.approx(along_the_side_mm, abs=4)
-    assert extent["temporal_lateral_resection_length_mm"] == pytest.approx(along_the_side_mm, abs=4)
+    rulers_mm = []  # Along the side. The measured mask has a thin streak that reaches further back than the true one.
+    for mask in (truth(demo, f"space-preop_{MASK}"), result(study, f"space-preop_{MASK}")):
+        x, y, _ = Volume.load(mask).moved(to_template).points().T
+        rulers_mm.append(0.92 * (np.quantile(y, 0.999) - np.quantile(y[abs(x) > 45], 0.005)))
+    assert abs(rulers_mm[1] - rulers_mm[0]) < 8
+    for length in ("temporal_resection_length_mm", "temporal_lateral_resection_length_mm"):
+        assert min(rulers_mm) - 2 < extent[length] < max(rulers_mm) + 2
     assert 30 < extent["other_hippocampus_length_mm"] < 50
     assert 0 < extent["hippocampus_removed_length_mm"] < extent["hippocampus_length_mm"]
     assert extent["intracranial_estimated_mm3"] == pytest.approx(1_886_574 * 0.92 * 0.92 * 0.87, rel=0.06)

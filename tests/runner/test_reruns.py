@@ -19,7 +19,7 @@ from resectionprep.bids.plan import Plan, Postop
 from resectionprep.bids.records import Record
 from resectionprep.bids.settings import Execution, Settings
 from resectionprep.errors import BadDataError
-from resectionprep.group.frequency import frequency
+from resectionprep.group.maps import place
 from resectionprep.group.tables import long_table, wide_table
 from resectionprep.remnants.table import read_table
 from resectionprep.runner.engine import Runner
@@ -155,7 +155,7 @@ def test_an_edit_in_any_format_is_noticed_and_then_used(finished, ending):
     assert statuses(finished) == {"postop3m": "edited", "postop24m": "pass"}
     assert edited.name in cohort(finished)[0].remark
     assert long_table(cohort(finished)).query("session == 'postop3m'")["resected_mm3"].isna().all()
-    assert not frequency(cohort(finished)).registration
+    assert not place(cohort(finished))
     assert finished.run("--cavity-masks", copied(finished)) == 0
     assert np.count_nonzero(voxels(mask(finished.out))) == original + 1
     assert statuses(finished) == {"postop3m": "pass", "postop24m": "pass"}

@@ -28,7 +28,7 @@ def changes(tmp_path, monkeypatch):
     [
         ("cavity/components.py", b"\nimport numpy", b"\n# A comment.\nimport numpy", []),
         ("cavity/components.py", b"Their holes", b"The holes", []),
-        ("web/app.py", b"80, 5000", b"81, 5000", []),
+        ("web/app.py", b"or 500", b"or 501", []),
         ("cavity/components.py", b"= 150", b"= 151", ["stages", "results", "tle"]),
         ("data/template/T1w.nii.gz", b"\x1f\x8b", b"", ["stages", "results", "tle"]),
         ("reports/subject.html", b"Every slice", b"Slices", ["results", "tle"]),

@@ -19,8 +19,9 @@ from resectionprep.workflows.base import methods_text
 from resectionprep.workflows.subject import init_subject_wf
 
 CAVITY = {"cavity", "probability", "views"}
-TABLES = {"remnant", "volumes", "surgical", "extent", "nodes", "node_volumes"}
+TABLES = {"remnant", "volumes", "surgical", "extent", "nodes", "node_volumes", "template_removed"}
 PAIRED = {"dseg", "brain", "grey", "removed", "cut_off", "remnant_preop", "nodes_preop", "to_postop", "to_preop"}
+PAIRED |= {"template_cavity"}
 
 
 @pytest.fixture
@@ -28,8 +29,11 @@ def build(tmp_path):
     def graph(*sessions, **options):
         scan = shipped_template().head
         bids = dataset(tmp_path / "bids", a={name: scan.with_data(scan.data + n) for n, name in enumerate(sessions)})
-        settings = Settings(tmp_path / "out", **options)
-        workflow = init_subject_wf(Planner(settings, (bids,)).plan(find_subject(bids, "a", Selection())), settings)
+        settings, selection = (
+            Settings(tmp_path / "out", **options),
+            Selection(surgery_table=options.get("surgery_table")),
+        )
+        workflow = init_subject_wf(Planner(settings, (bids,)).plan(find_subject(bids, "a", selection)), settings)
         flat = generate_expanded_graph(deepcopy(workflow._create_flat_graph()))
         for node in flat:
             wired = {field for *_, links in flat.in_edges(node, data=True) for _, field in links["connect"]}
@@ -60,7 +64,7 @@ def test_each_kind_of_run_saves_its_outputs_and_describes_its_steps(build, sessi
     graph, methods = build(*sessions, **options)
     assert saved(graph) == outputs
     assert methods.count(words) == 1
-    assert ("SyN" in methods) == ("syn" in names(graph))
+    assert ("SyN with" in methods) == ("syn" in names(graph))
 
 
 def test_the_preop_scan_is_processed_once_for_several_sessions(build):
@@ -80,7 +84,15 @@ def test_every_declared_output_is_made_by_some_run(build, tmp_path, monkeypatch)
     (contacts := tmp_path / "bids/sub-a/ses-implant/ieeg/sub-a_ses-implant_electrodes.tsv").parent.mkdir(parents=True)
     contacts.touch()
     options = {"output_spaces": (MNI,), "reference_image": put(tmp_path / "b0.nii", shipped_template().head)}
-    assert saved(build("postop", **options)[0]) | saved(build("preop", "postop", **options)[0]) == set(OUTPUTS)
+    options |= {"target": (("lesion", put(tmp_path / f"space-{MNI}.nii", ball(HEAD, [-40, 0, -20], 10))),)}
+    options |= {"tracts": (tmp_path / "uncinate.tck",)}
+    options["tracts"][0].touch()
+    made = saved(build("postop", **options)[0]) | saved(build("preop", "postop", **options)[0])
+    (surgery := tmp_path / "surgery.csv").write_text("participant_id,surgery_date\na,2020-02-01\na,2020-04-01")
+    times = "session_id\tacq_time\nses-preop\t2020-01-01\nses-postop\t2020-03-01\nses-again\t2020-05-01"
+    (tmp_path / "bids/sub-a/sub-a_sessions.tsv").write_text(times)
+    made |= saved(build("preop", "postop", "again", surgery_table=surgery)[0])
+    assert made == set(OUTPUTS) - {"connectome"}  # Its node decides whether there is one.
 
 
 def test_an_option_changes_the_checksums_of_the_stages_after_it_alone(build):
@@ -93,4 +105,4 @@ def test_an_option_changes_the_checksums_of_the_stages_after_it_alone(build):
         for graph, _ in (build("preop", "postop"), build("preop", "postop", one_cavity=True))
     )
     changed = {name.partition("postop_postop_wf.")[2] for name in first if first[name] != second[name]}
-    assert (len(first), changed) == (7, {"cavity_wf.components", "syn"})
+    assert (len(first), changed) == (8, {"cavity_wf.components", "syn"})

@@ -1,16 +1,19 @@
 """Matching a centre's masks with its scans, and splitting them by subject."""
 
 import logging
+import tempfile
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 import numpy as np
 
 from resectionprep.bids.corrections import FORMATS, MaskFiles, checksum_on, sessions_with_masks, stray_masks
-from resectionprep.bids.dataset import Scan, Selection, Subject, find_subject
+from resectionprep.bids.dataset import Scan, Selection, Subject
 from resectionprep.bids.derivatives import REVIEW
 from resectionprep.bids.ratings import read_reviews
+from resectionprep.bids.scans_table import read_entries
+from resectionprep.bids.subjects import find_subject
 from resectionprep.errors import MissingInputError, UsageError, UserError
 from resectionprep.qc.review import GOOD, UNUSABLE, reviews_of, worst_rating
 from resectionprep.system.files import digest
@@ -58,6 +61,20 @@ def _drawn(masks: Path, label: str) -> dict[str, MaskFiles]:
     return dict(sorted(drawn.items()))
 
 
+@cache
+def _scratch() -> tempfile.TemporaryDirectory:
+    """For scans that come as DICOM. It is removed when the process ends."""
+    return tempfile.TemporaryDirectory(prefix="resectionprep-")
+
+
+def _listed(bids_dir: Path, label: str, selection: Selection) -> list[Session]:
+    """The sessions whose masks the table of scans gives."""
+    if not (selection.scans_table and any(entry.mask for entry in read_entries(selection.scans_table).get(label, ()))):
+        return []
+    subject = find_subject(bids_dir, label, selection, Path(_scratch().name))
+    return [Session(label, scan, subject.preop, scan.mask) for scan in subject.postops if scan.mask]
+
+
 def _of_subject(bids_dir: Path, masks: Path, label: str, selection: Selection, faults: list[str]) -> list[Session]:
     drawn = _drawn(masks, label)
     wanted = list(drawn)
@@ -67,7 +84,7 @@ def _of_subject(bids_dir: Path, masks: Path, label: str, selection: Selection, f
     if not wanted:
         log.warning("sub-%s has no mask, and is left out", label)
         return []
-    subject = find_subject(bids_dir, label, selection)
+    subject = find_subject(bids_dir, label, selection, Path(_scratch().name))
     scans, sessions = {scan.session: scan for scan in subject.postops}, []
     for name in wanted:
         given = drawn[name]
@@ -86,22 +103,29 @@ def _of_subject(bids_dir: Path, masks: Path, label: str, selection: Selection, f
 
 
 def find_sessions(
-    bids_dir: Path, masks: Path, labels: list[str], selection: Selection, everyone: bool
+    bids_dir: Path, masks: Path | None, labels: list[str], selection: Selection, everyone: bool
 ) -> tuple[list[Session], list[str]]:
-    """The sessions that have a mask, and what is wrong with the other masks. `everyone` adds the masks' subjects."""
-    if masks.name != REVIEW and (masks / "reviews.tsv").exists():
+    """The sessions that have a mask, and what is wrong with the other masks. `everyone` adds the masks' subjects.
+
+    Without a folder of `masks`, they are those of the table of scans.
+    """
+    if masks and masks.name != REVIEW and (masks / "reviews.tsv").exists():
         raise UsageError(f"{masks} holds ratings, which count only in an output folder's {REVIEW}/. Give that folder.")
-    masked = [path.name.removeprefix("sub-") for path in sorted(masks.glob("sub-*"))]
-    masked = [label for label in masked if sessions_with_masks(masks, label)]
+    folders = sorted(masks.glob("sub-*")) if masks else []
+    masked = [label for path in folders if sessions_with_masks(path.parent, label := path.name.removeprefix("sub-"))]
     sessions, faults = list[Session](), list[str]()
     for label in sorted({*labels, *(masked if everyone else ())}):
         try:
-            sessions += _of_subject(bids_dir, masks, label, selection, faults)
+            sessions += (
+                _of_subject(bids_dir, masks, label, selection, faults) if masks else _listed(bids_dir, label, selection)
+            )
         except UserError as error:
             faults.append(f"sub-{label}: {error}")
     if not (sessions or faults):
         raise MissingInputError(
             f"{masks} has no sub-X/ses-Y/anat/sub-X_ses-Y_label-resection_mask with {FORMATS} for the chosen scans."
+            if masks
+            else "Give --masks, or a --scans-table with a column mask."
         )
     return sessions, faults
 

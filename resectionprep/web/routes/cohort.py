@@ -10,6 +10,7 @@ from resectionprep.bids.ratings import require_known
 from resectionprep.bids.records import Record
 from resectionprep.errors import UserError
 from resectionprep.reports.content import section_content
+from resectionprep.runner import again
 from resectionprep.runner.staleness import software_digest
 from resectionprep.system.files import without_folders
 from resectionprep.web import listing, results
@@ -105,6 +106,14 @@ def state(key: str) -> dict:
 def start(key: str) -> dict:
     site().jobs.submit(label_of(key))
     return {}
+
+
+@pages.post("/cases/<key>/draw")
+def draw(key: str) -> dict:
+    """For a post-op FLAIR, T2w or CT, which the networks do not outline."""
+    label, study = label_of(key), site().study
+    again.start_drawing(study.bids_dir, label, *study.options(label, site().jobs.settings_for(label)))
+    return start(key)
 
 
 @pages.post("/cases/<key>/cancel")

@@ -120,6 +120,7 @@ async function save() {
 const post = (path) => call("POST", address(key, path));
 const ACTIONS = {
   cancel: () => post("cancel"),
+  draw: () => post("draw"),
   start: () => (!state.remade || confirm(REMADE)) && post("start"),
   revert: () => confirm("Go back to the mask from before all corrections? They are kept in the review folder, under earlier.") &&
     call("DELETE", address(key, `corrections?mask=${result.mask}`)),
