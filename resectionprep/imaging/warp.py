@@ -19,6 +19,14 @@ def displace(field: Volume, points: np.ndarray) -> np.ndarray:
     return by_chunks(lambda chunk: chunk + sample_channels(field, chunk), points)
 
 
+def inverse_of(field: Volume, steps: int = 10) -> Volume:
+    """The displacement that undoes a `field`, by fixed-point iteration."""
+    points, backward = field.grid.points(), -field.data
+    for _ in range(steps):
+        backward -= 0.7 * (displace(field, points + backward) - points)
+    return field.with_data(backward)
+
+
 @dataclass(frozen=True, eq=False)
 class Warp:
     """Takes fixed points to moving ones: the displacement `forward`, then the 4×4 `linear`.

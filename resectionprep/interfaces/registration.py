@@ -110,7 +110,7 @@ class RefitWarp(Stage):
 
 
 class WarpToTemplate(Stage):
-    """Register a scan to the template by SyN between their tissue maps."""
+    """Register a scan to the template by demons between their tissue maps."""
 
     heavy, kept, output_spec = True, True, _WarpOutputs
 

@@ -13,8 +13,9 @@ import numpy as np
 from scipy import ndimage
 from scipy.sparse.linalg import LinearOperator, cg
 
-from resectionprep.imaging.resampling import sample, sample_channels, stretch
+from resectionprep.imaging.resampling import sample, stretch
 from resectionprep.imaging.volume import Grid, Volume
+from resectionprep.imaging.warp import inverse_of
 from resectionprep.system.resources import in_parallel
 
 _KNOT_STEP = 3
@@ -109,8 +110,4 @@ def fit_collapse(fixed: Volume, moving: Volume, hole: Volume, used: np.ndarray) 
     points, corners = knots.points(), knots.corners()
     fade = np.clip(np.minimum(points - corners[0], corners[-1] - points).min(-1, keepdims=True) / _FADE_MM, 0, 1)
     forward = Volume(np.ascontiguousarray(np.moveaxis(field, 0, -1) * spacing_mm * fade, np.float32), knots.affine)
-    backward = -forward.data
-    for _ in range(10):
-        there = sample_channels(forward, (points + backward).reshape(-1, 3)).reshape(backward.shape)
-        backward -= 0.7 * (there + backward)
-    return forward, forward.with_data(backward)
+    return forward, inverse_of(forward)

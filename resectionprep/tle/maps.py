@@ -7,18 +7,19 @@ import nibabel as nib
 import numpy as np
 from scipy import ndimage
 
+from resectionprep.imaging.itk import register_syn
 from resectionprep.imaging.resampling import resample_support, sample
 from resectionprep.imaging.template import FINE, template_labels
 from resectionprep.imaging.volume import Grid, Volume, bounding_box
 from resectionprep.imaging.warp import Warp
 from resectionprep.networks.folder import Network
 from resectionprep.parcellation import builtin
-from resectionprep.parcellation.normalisation import warp_to_template
+from resectionprep.parcellation.normalisation import tissue_maps
 from resectionprep.parcellation.regions import GREY, HIPPOCAMPUS, indices, select
 from resectionprep.registration.mni import GRID
 
 FWHM_MM = 8.0
-# Modulation keeps what a warp leaves unmatched, so this one may be coarser than that for atlases.
+# Modulation keeps what a warp leaves unmatched, so this one may be coarse. Saved models depend on it.
 _WARP_MM, _ITERATIONS = 4.0, (20, 8)
 _STEP = 1 / 1024
 _LEAST_COVERAGE, _LEAST_OVERLAP = 95.0, 0.65
@@ -45,7 +46,8 @@ def segment(scan: Volume, to_template: np.ndarray) -> builtin.Parcellation:
 
 def normalise(tissues: builtin.Parcellation, to_template: np.ndarray) -> GreyMatter:
     """Warp `segment`'s result to the template."""
-    warp = warp_to_template(tissues.labels, np.eye(4), spacing_mm=_WARP_MM, iterations=_ITERATIONS)
+    options = {"syn_metric": "meansquares", "grad_step": 0.3, "reg_iterations": _ITERATIONS}
+    warp = Warp(np.eye(4), *register_syn(*tissue_maps(tissues.labels, np.eye(4), _WARP_MM), None, **options))
     head_size = float(1 / np.linalg.det(to_template))
     modulated, overlap = modulate(tissues.grey, warp, head_size)
     left, right = (head_size * np.count_nonzero(tissues.labels.data == HIPPOCAMPUS[side]) for side in "LR")

@@ -9,6 +9,7 @@ import pandas as pd
 
 from resectionprep.errors import UsageError
 from resectionprep.imaging.intensity import normalise, standardise
+from resectionprep.imaging.masks import on_grid
 from resectionprep.imaging.resampling import resample
 from resectionprep.imaging.template import HEAD, shipped_template, template_labels
 from resectionprep.imaging.volume import Grid, Volume
@@ -81,7 +82,7 @@ def write_demo_cohort(root: Path, count: int) -> None:
     """The same for `count` patients, with outcomes. Removing the hippocampus makes a good one likely."""
     _start(root, f"resectionprep demo: {count} simulated patients")
     head, rng, labels = demo_head(), np.random.default_rng(3), [f"{number:02}" for number in range(1, count + 1)]
-    hippocampi = head.region((17, 53)).data > 0
+    hippocampi = on_grid(head.region((17, 53)), head.image.grid).data > 0
     operations = cycle(("temporal_lobectomy", "lesionectomy", "amygdalohippocampectomy"))
     removed = np.array([_operate(root, label, head, next(operations), rng).data[hippocampi].sum() for label in labels])
     chance = 2 * removed / removed.max() + rng.normal(0, 0.4, count)

@@ -57,7 +57,7 @@ def init_anatomy_wf(plan: Plan, settings: Settings) -> Workflow:
     if plan.preop:
         workflow.connect(inputnode, "cavity", clear, "earlier")
     warp = Node(WarpToTemplate(), "to_template")
-    workflow.__desc__ += "The scan was registered to MNI152NLin2009cAsym by SyN [@ants] between their tissue maps.\n"
+    workflow.__desc__ += "The scan was registered to MNI152NLin2009cAsym by demons between their tissue maps.\n"
     workflow.connect([(inputnode, warp, same("to_template", "cavity")), (ours, warp, same("labels"))])
     if plan.template:
         rough, warp = warp, Node(RefineToTemplate(template=plan.template), "refine")
