@@ -5,6 +5,7 @@ import warnings
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import matplotlib as mpl
 import nibabel as nib
@@ -182,7 +183,7 @@ def forest(effects: pd.DataFrame, analysis: Analysis) -> Figure:
     kind = f"Odds ratio of {analysis.outcome.groups[0]}" if binary else f"Change in {analysis.outcome.name}"
     axes.set(xlabel=f"{kind} (95% interval)\nfor 10 points, mm or ml more removed", ylim=(-1, len(rows)))
     axes.set_yticks(places, map(title_of, rows["measure"]))
-    texts = [f"{r.effect:.3g} ({r.ci_low:.3g} to {r.ci_high:.3g}), {p_text(r.p_corrected)}" for r in rows.itertuples()]
+    texts = [f"{effect_text(row, binary)}, {p_text(row.p_corrected)}" for row in rows.itertuples()]
     axes.secondary_yaxis("right").set_yticks(places, texts)
     axes.set_title("Effect (interval), corrected p", x=1.01, ha="left", size=8)
     return figure
@@ -190,3 +191,12 @@ def forest(effects: pd.DataFrame, analysis: Analysis) -> Figure:
 
 def p_text(p: float) -> str:
     return "n/a" if pd.isna(p) else "< 0.001" if p < 0.001 else f"{p:.3f}"
+
+
+def effect_text(row: Any, binary: bool) -> str:
+    """A row of the table of effects, as its effect and interval. An extreme odds ratio is given by its bound."""
+
+    def size(value: float) -> str:
+        return "< 0.01" if binary and value < 0.01 else "> 100" if binary and value > 100 else f"{value:.3g}"
+
+    return f"{size(row.effect)} ({size(row.ci_low)} to {size(row.ci_high)})"

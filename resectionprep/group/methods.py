@@ -26,7 +26,7 @@ def _cohort(patients: pd.DataFrame, versions: pd.Series) -> str:
         f" Of those used, {(used['rating'] != 'n/a').sum()} had their outline rated by a reviewer, "
         f"{used['basis'].str.startswith('user').sum()} had it corrected or drawn by a person, "
         f"{(used['status'] == ACCEPTED).sum()} were accepted after failing automatic quality control, and "
-        f"{used['basis'].str.contains('estimated').sum()} had no pre-operative scan, so their values are estimates."
+        f"{used['basis'].str.contains('estimated').sum()} had values estimated without a pre-operative scan."
     )
     made = " and ".join(f"{version} ({count} patients)" for version, count in versions.items())
     return text + f" Results were made by resectionprep {made}, and gathered by {__version__}." * bool(made)
@@ -35,7 +35,7 @@ def _cohort(patients: pd.DataFrame, versions: pd.Series) -> str:
 def _statistics(analysis: Analysis, effects: pd.DataFrame, found: OutcomeMap) -> str:
     outcome, count = analysis.outcome, len(analysis.patients)
     groups = " against ".join(f"{name} ({(outcome.values == 1 - n).sum()})" for n, name in enumerate(outcome.groups))
-    adjusted = ", ".join(_ADJUSTED.get(name, name) for name in analysis.covariates)
+    adjusted = " and ".join(_ADJUSTED.get(name, name) for name in analysis.covariates)
     lacking = analysis.left_out[analysis.left_out.str.startswith("no ")].value_counts()
     return (
         f"The outcome was {groups or outcome.name}, in {count} patients"
@@ -44,7 +44,7 @@ def _statistics(analysis: Analysis, effects: pd.DataFrame, found: OutcomeMap) ->
         + ("logistic" if outcome.binary else "linear")
         + " regression [@statsmodels]"
         + f", adjusted for {adjusted}" * bool(adjusted)
-        + ", with Firth's penalty where the groups were separated [@firth]" * (effects["method"] == "Firth").any()
+        + ", with Firth's penalty where the groups were separated [@firth]" * ("Firth" in set(effects["method"]))
         + f". A measure was tested if at least {fewest(count)} patients had lost part of it. Two-sided p values were "
         f"corrected for the family of tests by the greatest partial correlation in {PERMUTATIONS:,} permutations of "
         "the outcome's residuals [@permutation]. With right-sided resections mirrored, the same permutation test was "

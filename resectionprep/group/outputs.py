@@ -132,7 +132,7 @@ def _listings(results: _Results) -> list[tuple[str, list, list]]:
         return []
     tested = results.effects.dropna(subset="effect")
     rows = [
-        [figures.title_of(r.measure), r.n, f"{r.effect:.3g} ({r.ci_low:.3g} to {r.ci_high:.3g})"]
+        [figures.title_of(r.measure), r.n, figures.effect_text(r, results.analysis.outcome.binary)]
         + [figures.p_text(p) for p in (r.p, r.p_corrected)]
         for r in tested.itertuples()
     ]
