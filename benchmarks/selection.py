@@ -14,13 +14,14 @@ from common import show
 from hospital_cases import HARD_OPERATIONS
 
 from resectionprep import qc
-from resectionprep.cavity import components, networks
+from resectionprep.cavity import networks
 from resectionprep.imaging.masks import dice
 from resectionprep.imaging.template import FINE
 from resectionprep.imaging.volume import Volume
 from resectionprep.training import corpus
+from resectionprep.training.centre.comparison import segment
 from resectionprep.training.examples import research_head
-from resectionprep.training.simulation.operations import TEMPLATE_ML_PER_ML, plan
+from resectionprep.training.simulation.operations import plan
 from resectionprep.training.simulation.patient import simulate
 
 CASES = 63
@@ -37,16 +38,6 @@ def cases(people, work):
             np.savez(path, **{name: v.data.astype(np.float16) for name, v in patient.items() if isinstance(v, Volume)})
         with np.load(path) as arrays:
             yield path.stem, {name: Volume(np.float32(array), FINE.affine) for name, array in arrays.items()}
-
-
-def segment(model, postop, preop, alone, defect):
-    """The mask and its QC measures. `alone` and `defect` are the finder's answers without the pre-op scan."""
-    found = networks.find_in_pair(postop, preop, alone, model["finder"]) if preop else alone
-    views = [networks.outline(s, v, model[v]) for v, s in networks.export_slices(postop, preop, found).items()]
-    kept = components.filter_components(networks.vote(*views), found, 1 / TEMPLATE_ML_PER_ML, paired=bool(preop))
-    return kept.data > 0.5, qc.outline.network_metrics(
-        views, kept, found, *((alone, None) if preop else (None, defect))
-    )
 
 
 def score_model(folder, people, work):

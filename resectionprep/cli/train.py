@@ -56,11 +56,13 @@ def build_parser() -> Parser:
     add("--epochs", type=positive, metavar="N", help="default: 100 to fine-tune, 200 from scratch, 50 for efficientnet")
     add("--steps-per-epoch", type=positive, metavar="N", help="default: one a scan; for efficientnet, every slice")
     add("--learning-rate", type=_rate, metavar="RATE", help="default: 5e-4, 2e-3 and 1e-4, in the same order")
-    add("--simulated", type=_share, metavar="SHARE", default=0.0, help="mix in simulated operations, such as 0.3")
+    add("--simulated", type=_share, metavar="SHARE", help="mix in simulated operations; default: 0.5 to fine-tune")
     add("--random-seed", type=positive, metavar="N", default=Method.random_seed, help="for the splits and training")
     add("--nprocs", type=positive, metavar="N", help="cores to use; default: all that this job may")
 
     add = parser.add_argument_group("the paper's recipe").add_argument
+    about = "train nothing, and make the model of its authors' three .h5 files, which are in the first folder"
+    add("--import-deepresection", action="store_true", help=about)
     add("--imagenet", type=_imagenet, metavar="FILE|download|none", help="the encoder's start: efficientnetb1_notop.h5")
     add("--batch-size", type=positive, metavar="N", help="default: 16")
     add("--export-png", type=folder, metavar="DIR", help="also write every 256×256 slice and its mask here")
@@ -106,6 +108,11 @@ def _check_folders(args: argparse.Namespace, inputs: list[Path]) -> None:
 
 def _job(args: argparse.Namespace) -> int:
     limit_threads(args.nprocs)
+    if args.import_deepresection:
+        from resectionprep.training.centre.published import import_published
+
+        import_published(args.bids_dir, args.model_dir)
+        return 0
     if not (args.masks or args.scans_table):
         raise UsageError("Give --masks, or a --scans-table with a column mask.")
     links, labels = common.data_sets(args)

@@ -1,16 +1,19 @@
 """Stages that find the cavity, or take in the user's mask of it."""
 
+from pathlib import Path
+
 import numpy as np
-from nipype.interfaces.base import traits
+from nipype.interfaces.base import File, traits
 
 from resectionprep import qc
-from resectionprep.cavity import components, earlier, networks, supplied
+from resectionprep.cavity import components, earlier, networks, published, supplied
 from resectionprep.cavity.clicks import Click, Mender
 from resectionprep.cavity.encoding import VIEWS
 from resectionprep.data import DATA
-from resectionprep.imaging.conform import Source
+from resectionprep.imaging.conform import Source, conform
+from resectionprep.imaging.masks import on_grid
 from resectionprep.imaging.resampling import block_mean, resample_support
-from resectionprep.imaging.template import COARSE
+from resectionprep.imaging.template import COARSE, FINE
 from resectionprep.imaging.volume import Volume
 from resectionprep.interfaces.base import Given, Inputs, Outputs, PairInputs, ScanInputs, Stage
 from resectionprep.interfaces.traits import Affine, AnyFile, Image, Images, Labels, metrics
@@ -143,6 +146,31 @@ class Components(Stage):
             "probability": probability,
             "views": networks.view_votes([view.moved(to_scan) for view in views], grid),
             "metrics": qc.outline.network_metrics(views, kept, found, given.alone, given.defect),
+        }
+
+
+class PublishedCavity(Stage):
+    """Outline the cavity with the published networks of Arnold et al. (2022), on the scan's own slices."""
+
+    heavy, kept, activity, output_spec = True, True, Components.activity, Components.output_spec
+
+    class input_spec(Inputs):
+        t1w = AnyFile("the scan's own file")
+        to_template = Affine("its affine to the template, from Locate")
+        weights = traits.List(File(exists=True), mandatory=True, desc="each view's file in a model folder")
+
+    def compute(self, given: Given) -> dict:
+        scan, files = conform(given.t1w), {Path(file).stem: Path(file) for file in given.weights}
+        views = [published.outline(scan, view, Network.of(files[view])) for view in VIEWS]
+        mask = scan.with_data(published.largest(np.sum([view.data for view in views], axis=0) >= 2))
+        *placed, kept = (on_grid(one.moved(given.to_template), FINE) for one in (*views, mask))
+        return {
+            "mask": mask,
+            "probability": mask.with_data(mask.data.astype(np.float32)),
+            "views": networks.view_votes([view.with_data(view.data.view(np.uint8)) for view in views], scan.grid),
+            "metrics": qc.outline.network_metrics(
+                placed, kept, Volume(block_mean(kept.data), COARSE.affine), None, None
+            ),
         }
 
 

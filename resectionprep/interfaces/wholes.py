@@ -8,13 +8,22 @@ from nipype.interfaces.base import Directory, traits
 from resectionprep import qc
 from resectionprep.cavity.encoding import VIEWS
 from resectionprep.cavity.networks import expects_dark_fluid, open_model
+from resectionprep.cavity.published import is_published
 from resectionprep.cavity.supplied import read_mask_on
 from resectionprep.data import DATA
 from resectionprep.errors import BadDataError
 from resectionprep.imaging.conform import Source
 from resectionprep.imaging.template import shipped_template
 from resectionprep.interfaces.base import Given, Inputs, Outputs, Stage
-from resectionprep.interfaces.cavity import Components, ExportSlices, FindCandidates, OutlineView, ToNetworkGrid, Vote
+from resectionprep.interfaces.cavity import (
+    Components,
+    ExportSlices,
+    FindCandidates,
+    OutlineView,
+    PublishedCavity,
+    ToNetworkGrid,
+    Vote,
+)
 from resectionprep.interfaces.checks import Assess
 from resectionprep.interfaces.parcellation import LabelRegions
 from resectionprep.interfaces.registration import Rigid, SeededInputs
@@ -29,6 +38,18 @@ def _prepared(t1w: Path, role: str) -> SimpleNamespace:
     image = Normalise.apply(t1w=t1w).image
     located = vars(Locate.apply(t1w=t1w, image=image, role=role))
     return SimpleNamespace(located, image=Standardise.apply(image=image, **located).image)
+
+
+def _outlined(t1w: Path, scans: dict, folder: Path, largest_only: bool) -> SimpleNamespace:
+    """What `init_cavity_wf` gives, with no files in between."""
+    model, scan_file = open_model(folder), {"t1w": t1w, "to_template": scans["to_template"]}
+    if is_published(folder):
+        return PublishedCavity.apply(**scan_file, weights=[network.weights for network in model.values()])
+    placed = vars(ToNetworkGrid.apply(**scans, dark_fluid=expects_dark_fluid(folder)))
+    finds = vars(FindCandidates.apply(**placed, weights=model["finder"].weights)) if "finder" in model else {}
+    slices = vars(ExportSlices.apply(**placed, **finds))
+    views = {v: OutlineView.apply(slices=slices[v], view=v, weights=model[v].weights).probability for v in VIEWS}
+    return Components.apply(**vars(Vote.apply(**views)), **views, **finds, **scan_file, largest_only=largest_only)
 
 
 class FindCavity(Stage):
@@ -54,18 +75,13 @@ class FindCavity(Stage):
         result = Result("the cavity's volume and side, and the verdict of quality control")
 
     def compute(self, given: Given) -> dict:
-        scan, model = _prepared(given.postop, "postop"), open_model(Path(given.model))
+        scan = _prepared(given.postop, "postop")
         scans, measured = {"postop": scan.image, "to_template": scan.to_template}, scan.metrics
         if given.preop:
             before = _prepared(given.preop, "preop")
             rigid = Rigid.apply(**scans, preop=before.image, preop_to_template=before.to_template, seed=given.seed)
             scans |= {"preop": before.image, "to_preop": rigid.to_preop}
-        placed = vars(ToNetworkGrid.apply(**scans, dark_fluid=expects_dark_fluid(Path(given.model))))
-        finds = vars(FindCandidates.apply(**placed, weights=model["finder"].weights)) if "finder" in model else {}
-        slices = vars(ExportSlices.apply(**placed, **finds))
-        views = {v: OutlineView.apply(slices=slices[v], view=v, weights=model[v].weights).probability for v in VIEWS}
-        scan_file = {"t1w": given.postop, "to_template": scan.to_template, "largest_only": given.largest_only}
-        cavity = Components.apply(**vars(Vote.apply(**views)), **views, **finds, **scan_file)
+        cavity = _outlined(given.postop, scans, Path(given.model), given.largest_only)
         if given.preop:
             brain, check = shipped_template().brain_of(scan.to_template), qc.CHECKS["same_head"]
             same_head = qc.pairs.same_head(scan.image, before.image, rigid.to_preop, brain, cavity.mask)

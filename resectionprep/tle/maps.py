@@ -46,8 +46,9 @@ def segment(scan: Volume, to_template: np.ndarray) -> builtin.Parcellation:
 
 def normalise(tissues: builtin.Parcellation, to_template: np.ndarray) -> GreyMatter:
     """Warp `segment`'s result to the template."""
-    options = {"syn_metric": "meansquares", "grad_step": 0.3, "reg_iterations": _ITERATIONS}
-    warp = Warp(np.eye(4), *register_syn(*tissue_maps(tissues.labels, np.eye(4), _WARP_MM), None, **options))
+    fixed, moving = tissue_maps(tissues.labels, np.eye(4), _WARP_MM)
+    options: dict = {"syn_metric": "meansquares", "grad_step": 0.3, "reg_iterations": _ITERATIONS}
+    warp = Warp(np.eye(4), *register_syn(fixed, moving, None, **options))
     head_size = float(1 / np.linalg.det(to_template))
     modulated, overlap = modulate(tissues.grey, warp, head_size)
     left, right = (head_size * np.count_nonzero(tissues.labels.data == HIPPOCAMPUS[side]) for side in "LR")

@@ -5,7 +5,9 @@ from pathlib import Path
 from resectionprep.bids.settings import Settings
 from resectionprep.cavity.encoding import VIEWS
 from resectionprep.cavity.networks import expects_dark_fluid, open_model
+from resectionprep.cavity.published import is_published
 from resectionprep.interfaces import Components, ExportSlices, FindCandidates, OutlineView, ToNetworkGrid, Vote
+from resectionprep.interfaces.cavity import PublishedCavity
 from resectionprep.workflows.base import Node, Workflow, junction, same
 
 PAIR = ("postop", "to_template", "preop", "to_preop")
@@ -17,6 +19,10 @@ one. Connected components under 0.15 ml or without the first network's support w
 _PAPERS_METHODS = """
 Resection cavities were outlined by axial, coronal and sagittal U-Nets [@unet] with EfficientNet-B1 encoders and a
 two-of-three vote [@arnold]. Connected components under 0.15 ml were discarded.
+"""
+_PUBLISHED_METHODS = """
+Resection cavities were outlined by the published axial, coronal and sagittal networks of DeepResection [@arnold], with
+a two-of-three vote, and the largest connected component was kept.
 """
 
 
@@ -47,6 +53,11 @@ def init_cavity_wf(
     workflow, networks, results = Workflow(name), open_model(model), ("mask", "probability", "views", "metrics")
     workflow.__desc__ = _METHODS if "finder" in networks else _PAPERS_METHODS
     inputnode, outputnode = junction("inputnode", "t1w", *PAIR), junction("outputnode", *results)
+    if is_published(model):
+        workflow.__desc__ = _PUBLISHED_METHODS
+        node = Node(PublishedCavity(weights=[network.weights for network in networks.values()]), "published")
+        workflow.connect([(inputnode, node, same("t1w", "to_template")), (node, outputnode, same(*results))])
+        return workflow
     placed = Node(ToNetworkGrid(dark_fluid=expects_dark_fluid(model)), "to_network_grid")
     slices, vote = Node(ExportSlices(), "export_slices"), Node(Vote(), "vote")
     components = Node(Components(largest_only=largest_only), "components")

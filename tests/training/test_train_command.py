@@ -19,9 +19,10 @@ from resectionprep.errors import BadDataError, MissingInputError
 from resectionprep.imaging.template import FINE, HEAD
 from resectionprep.imaging.volume import Grid, Volume
 from resectionprep.networks.efficientnet import imagenet_weights
+from resectionprep.networks.folder import amend_manifest
 from resectionprep.networks.inference import logits
 from resectionprep.training.cavity import Example
-from resectionprep.training.centre import compact, paper
+from resectionprep.training.centre import compact, comparison, paper
 from resectionprep.training.centre.cases import Case
 from resectionprep.training.centre.method import Method
 from resectionprep.training.centre.sessions import final_split, fold_splits
@@ -60,7 +61,8 @@ def stamps(folder):
 @pytest.mark.slow
 def test_fine_tuning_survives_a_kill_and_is_cross_validated(bids, tmp_path, monkeypatch, caplog):
     model, scores, fitted, fit, inputs = tmp_path / "model", tmp_path / "scores", [], compact.fit, stamps(bids)
-    options = ("--fine-tune", *SHORT, "--cross-validate", "--folds", 2, "--scores-dir", scores)
+    tuning = ("--fine-tune", "--simulated", 0.1, *SHORT)
+    options = (*tuning, "--cross-validate", "--folds", 2, "--scores-dir", scores)
 
     def killed_once(name, *rest):
         fitted.append(name)
@@ -89,6 +91,10 @@ def test_fine_tuning_survives_a_kill_and_is_cross_validated(bids, tmp_path, monk
         assert network.sha256 != shipped.sha256
         assert network.training[:-1] == shipped.training
 
+    compared = pd.DataFrame(json.loads(text)["comparison"])
+    assert len(compared) == 3 and compared[["before", "tuned"]].min(axis=None) > 0.6
+    assert "your held-out scans" in caplog.text
+
     table = pd.read_csv(scores / "table2.tsv", sep="\t")
     assert table[["fold", "n"]].values.tolist() == [["1", 1], ["2", 1], ["All CV", 2]]
     assert table["dice_median"].min() > 0.8
@@ -108,8 +114,8 @@ def test_fine_tuning_survives_a_kill_and_is_cross_validated(bids, tmp_path, monk
             assert np.array_equal(*(logits(fold[name], encode(preop)) for preop in (before, None))) == blind
 
     finished = stamps(model)
-    assert train(bids, model, "--fine-tune", *SHORT) == 0
-    assert train(bids, model, "--fine-tune", *SHORT, "--participant-label", "bob") == 64
+    assert train(bids, model, *tuning) == 0
+    assert train(bids, model, *tuning, "--participant-label", "bob") == 64
     assert "a finished training that differs in: training_scans, data" in caplog.text
     assert stamps(model) == finished
 
@@ -250,3 +256,10 @@ def test_defaults_are_the_papers(tmp_path):
 
     words = ["bids", "model", "--masks", "masks", "--architecture", "efficientnet", "--imagenet", "download"]
     assert _method(build_parser().parse_args(words)) == Method("efficientnet", 50, 1e-4, None, "download", None, 16)
+
+
+@pytest.mark.parametrize(("tuned", "warned"), [(0.895, False), (0.7, True)])
+def test_a_tuned_model_that_is_worse_is_called_so(tmp_path, caplog, tuned, warned):
+    amend_manifest(tmp_path, comparison=[{"cases": comparison.YOURS, "before": 0.9, "tuned": tuned}])
+    comparison.announce([tmp_path])
+    assert ("WORSE than the one it started from on your held-out scans" in caplog.text) == warned

@@ -11,7 +11,7 @@ from filelock import Timeout
 
 from resectionprep.errors import UsageError
 from resectionprep.networks.folder import UNFINISHED
-from resectionprep.system.files import locked, write_json, write_text
+from resectionprep.system.files import atomic, copy, locked, write_json, write_text
 
 _NOTE = "resectionprep-train keeps checkpoints and patients' whole scans here, and removes them when it has finished.\n"
 
@@ -74,3 +74,10 @@ class Destination:
 
     def finish(self, **entries: object) -> None:
         write_json(self.folder / self.last, entries | {"settings": self.request})
+
+    def adopt(self, staged: Path, **entries: object) -> None:
+        """Take over the networks of another model folder, and finish."""
+        for weights in staged.glob("*.npz"):
+            with atomic(self.folder / weights.name) as partial:
+                copy(weights, partial)
+        self.finish(**entries)

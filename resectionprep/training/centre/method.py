@@ -28,5 +28,7 @@ class Method:
 
 def defaults(architecture: str, tuning: bool) -> dict:
     if architecture == EFFICIENTNET:
-        return {"epochs": 50, "learning_rate": 1e-4, "batch_size": 16}
-    return {"epochs": 100, "learning_rate": 5e-4} if tuning else {"epochs": 200, "learning_rate": 2e-3}
+        return {"epochs": 50, "learning_rate": 1e-4, "batch_size": 16, "simulated": 0.0}
+    if tuning:  # Without simulated operations to rehearse, it would forget whatever the centre's cases lack.
+        return {"epochs": 100, "learning_rate": 5e-4, "simulated": 0.5}
+    return {"epochs": 200, "learning_rate": 2e-3, "simulated": 0.0}

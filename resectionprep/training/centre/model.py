@@ -8,8 +8,9 @@ from resectionprep import __version__
 from resectionprep.cavity.networks import open_model
 from resectionprep.errors import BadDataError
 from resectionprep.networks.folder import read_manifest
-from resectionprep.system.files import atomic, copy, digest, fingerprint
+from resectionprep.system.files import digest, fingerprint
 from resectionprep.training.centre.cases import Case
+from resectionprep.training.centre.comparison import compare
 from resectionprep.training.centre.destination import Destination
 from resectionprep.training.centre.method import EFFICIENTNET, Method
 from resectionprep.training.centre.sessions import Session, Split
@@ -36,8 +37,13 @@ def require_cavities(cases: dict[Session, Case], split: Split) -> None:
         raise BadDataError(f"The masks to train on are all empty: those of {', '.join(split.train)}.")
 
 
-def train_model(destination: Destination, cases: dict[Session, Case], split: Split, method: Method) -> None:
-    """Networks are made under `unfinished/`. Only when all are there does the folder get its model.json."""
+def train_model(
+    destination: Destination, cases: dict[Session, Case], split: Split, method: Method, final: bool
+) -> None:
+    """Networks are made under `unfinished/`. Only when all are there does the folder get its model.json.
+
+    A `final` model, unlike a fold's, is also tried on simulated cavities.
+    """
     from resectionprep.training.centre import compact, paper
 
     recipe, staged = paper if method.architecture == EFFICIENTNET else compact, destination.work / "networks"
@@ -46,7 +52,9 @@ def train_model(destination: Destination, cases: dict[Session, Case], split: Spl
     destination.begin()
     done = read_manifest(staged)["networks"] if (staged / "model.json").exists() else {}
     recipe.train([name for name in recipe.NETWORKS if name not in done], train, validation, method, staged)
-    for network in open_model(staged).values():
-        with atomic(destination.folder / network.weights.name) as partial:
-            copy(network.weights, partial)
-    destination.finish(**read_manifest(staged))
+    manifest = read_manifest(staged)
+    if method.start and recipe is compact:
+        held_out = [case for session, case in cases.items() if session.subject in split.test]
+        log.info("Comparing the tuned model with the one that it started from")
+        manifest["comparison"] = compare(method.start, staged, held_out, (held_out or train) * final)
+    destination.adopt(staged, **manifest)

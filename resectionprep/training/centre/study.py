@@ -5,6 +5,7 @@ from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from resectionprep.bids.plan import Planner
@@ -17,12 +18,15 @@ from resectionprep.runner.subjects import exit_code
 from resectionprep.system.files import fingerprint
 from resectionprep.system.tables import write_table
 from resectionprep.training.centre.cases import Case, prepare_cases
+from resectionprep.training.centre.comparison import announce
 from resectionprep.training.centre.destination import Destination
 from resectionprep.training.centre.method import EFFICIENTNET, Method
 from resectionprep.training.centre.model import request, require_cavities, train_model
 from resectionprep.training.centre.sessions import Session, Split, final_split, fold_splits, subjects_of
 
 log = logging.getLogger(__name__)
+
+_MOST_HELD_OUT = 8
 
 
 @dataclass(frozen=True)
@@ -52,7 +56,10 @@ class _Model:
 def _models(study: Study, sessions: list[Session], method: Method) -> list[_Model]:
     """The compact networks' rate falls to zero, so their last epoch is kept. So is that of the paper's tuning."""
     labels, validated, seed = list(subjects_of(sessions)), method.architecture == EFFICIENTNET, method.random_seed
-    final = final_split(labels, list(study.held_out), validated and not method.start, seed)
+    held_out = list(study.held_out)
+    if method.start and not validated and not study.scores_dir:  # So that the tuning can be judged.
+        held_out = np.random.default_rng(seed).permutation(labels)[: min(len(labels) // 5, _MOST_HELD_OUT)].tolist()
+    final = final_split(labels, held_out, validated and not method.start, seed)
     places: list[tuple[Path, Split, int | None]] = [(study.model_dir, final, None)]
     if study.folds and study.scores_dir:
         splits = fold_splits([*final.train, *final.validation], study.folds, validated, seed)
@@ -146,10 +153,11 @@ def run_training(study: Study, sessions: list[Session], faults: list[str], metho
             scores.begin()
         for model in todo:
             with model.destination.held() if model.fold else nullcontext():
-                train_model(model.destination, cases, model.split, method)
+                train_model(model.destination, cases, model.split, method, not model.fold)
         log.info("The model is finished. Use it with --cavity-model %s", study.model_dir)
-        if not scores:
-            return 0
-        code = _score(study, scores.folder, models, sessions)
-        scores.finish()
+        code = 0
+        if scores:
+            code = _score(study, scores.folder, models, sessions)
+            scores.finish()
+        announce([model.destination.folder for model in models])
         return code

@@ -13,11 +13,12 @@ from resectionprep.training.simulation.acquisition import acquire, as_spin_echo,
 from resectionprep.training.simulation.anatomy import another_person, posed, shrink
 from resectionprep.training.simulation.appearance import blend
 from resectionprep.training.simulation.body import Body
+from resectionprep.training.simulation.collapse import collapse
 from resectionprep.training.simulation.fields import noise, soft_step, warp, wobble
 from resectionprep.training.simulation.head import VENTRICLES, Head
 from resectionprep.training.simulation.operations import Site
 from resectionprep.training.simulation.scanner import Scanner
-from resectionprep.training.simulation.surgery import Cut, Healing, collapse, cut_out, operate
+from resectionprep.training.simulation.surgery import Cut, Healing, cut_out, operate
 
 # What a cavity holds when it has an enhancing wall.
 _WALLED_FILLINGS = {"murky": 0.55, "fluid": 0.22, "debris": 0.18, "blood": 0.05}
@@ -134,12 +135,14 @@ def simulate(
     scanners: tuple[Scanner, Scanner] | None = None,
     other_visit: Head | None = None,
     donor: Head | None = None,
+    falling: str = "contraction",
 ) -> Patient:
     """Operate on `head` and scan it twice on `grid`, an axis-aligned grid in template space.
 
     Without `varied` the pre-op anatomy is exactly the head's, so its labels still hold; there is no other disease,
     and the scans are neither masked nor cut. `filling` and the pre-op and post-op `scanners` are drawn unless given.
     The same person's `other_visit` serves as the pre-op scan. A `donor`'s real cavity is set into the head.
+    `falling` is the kind of collapse.
     """
     infarcts, sites = [s for s in sites if s.kind == "infarct"], [s for s in sites if s.kind != "infarct"]
     place = grid.coordinates()
@@ -156,7 +159,7 @@ def simulate(
     # What rigid alignment leaves: its own error, and the scanners' distortions.
     moved = posed(grid, rng, degrees=0.3, stretch=0.003, shift_mm=0.4) - place
     moved += wobble(grid, rng.uniform(25, 60), rng.uniform(0, 0.9), rng)
-    moved += collapse(Volume(removed, grid.affine), before, rng)
+    moved += collapse(falling, Volume(removed, grid.affine), before, rng)
     later = positions + moved
     if varied and rng.random() < 0.2:  # The ventricles widen after surgery, or with the years.
         swelling = shrink(head.region(VENTRICLES), -rng.uniform(0.1, 0.8), 10, later) - later

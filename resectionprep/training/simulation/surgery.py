@@ -4,12 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from resectionprep.imaging.resampling import resample
-from resectionprep.imaging.volume import Box, Grid, Volume
+from resectionprep.imaging.volume import Box, Volume
 from resectionprep.training.simulation import appearance, disease
 from resectionprep.training.simulation.appearance import blend
 from resectionprep.training.simulation.body import Body
-from resectionprep.training.simulation.fields import contraction, noise, soft_step, warp
+from resectionprep.training.simulation.fields import noise, soft_step, warp
 from resectionprep.training.simulation.operations import Site
 
 
@@ -48,22 +47,6 @@ def cut_out(site: Site, body: Body, positions: np.ndarray, rng: np.random.Genera
     rough += rng.normal(0, 2.5) * (np.minimum(local.data, 1) - 0.75)  # The surgeon follows the tissue.
     margin += size * rough * soft_step(margin + 3.5, 2)
     return Cut(site, box, local.with_data(margin))
-
-
-def collapse(removed: Volume, body: Body, rng: np.random.Generator) -> np.ndarray:
-    """Where each post-op voxel was before (3, *shape), as a displacement: tissue falls in, and the brain sags."""
-    sparse = Grid.around(removed.grid.corners(), 3.0, margin_mm=3)
-    mask = resample(removed, sparse)
-    if mask.data.sum() < 1:
-        return np.zeros((3, *removed.data.shape), np.float32)
-    radius_mm = (mask.data.sum() * sparse.voxel_mm3 / 4.19) ** (1 / 3)
-    field = contraction(mask, rng.uniform(0, 0.5) * min(30 / radius_mm, 1), radius_mm * rng.uniform(0.4, 1) + 2)
-    near = mask.smoothed(radius_mm + 6).data
-    field += rng.normal(0, 0.05 * min(radius_mm, 25), (3, 1, 1, 1)) * near / near.max()
-    field = np.stack([resample(mask.with_data(part), removed.grid).data for part in field])
-    if rng.random() < 0.75:  # The skull stands still. Otherwise the flap sinks in too.
-        field *= soft_step(body.depth_mm + 1, rng.uniform(6, 14))
-    return field
 
 
 def operate(body: Body, cut: Cut, margin_mm: np.ndarray, healing: Healing, rng: np.random.Generator) -> np.ndarray:
