@@ -47,13 +47,13 @@ def make(data, root, cases):
         (head, labels, to_head), rng = heads[case.head], np.random.default_rng(case.seed)
         scanners = tuple(replace(Scanner.draw(rng, 0.6), slice_mm=0) for _ in range(2))
         sites, grid = plan(head, case.operation, rng), Grid.around(HEAD.corners(), 1.1)
-        patient = simulate(head, sites, grid, rng, varied=False, filling=case.filling, scanners=scanners)
+        options = {"filling": case.filling, "scanners": scanners, "falling": getattr(case, "falling", "contraction")}
+        patient = simulate(head, sites, grid, rng, varied=False, **options)
         label = case.participant_id.removeprefix("sub-")
         write_patient(root, label, patient, to_head, rng, (1, 1, case.slice_mm), labels=labels)
         volumes.append(patient.cavity.data.sum() * patient.cavity.moved(to_head).grid.voxel_mm3 / 1000)
-    cases[["participant_id", "operation", "filling", "slice_mm"]].to_csv(
-        root / "participants.tsv", sep="\t", index=False
-    )
+    groups = cases.filter(["participant_id", "operation", "filling", "slice_mm", "falling"])
+    groups.to_csv(root / "participants.tsv", sep="\t", index=False)
     return np.array(volumes)
 
 

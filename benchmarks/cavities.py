@@ -9,11 +9,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pandas as pd
 from common import arguments, command, judge, link_subject, show
 
-from resectionprep.parcellation.regions import indices
 from resectionprep.system.resources import available_cores
 
 COLUMNS = ["n", "misses", "dice_median", "dice_worst", "hd95_median_mm", "volume_bias_percent"]
 REMNANTS = ["removed_dice_median", "removed_bias_percent", "hippocampus_mae_points", "regions_mae_points"]
+REMNANTS += ["regions_bias_points", "regions_within_interval_percent"]
 COUNTS = ["sites", "sites_half_found", "controls", "false_positives", "qc_warned", "qc_failed", "no_result"]
 
 
@@ -31,25 +31,6 @@ def score(bids, out):
     scores = out.with_name(f"{out.name}-scores")
     command("resectionprep-evaluate", bids / "derivatives/truth", scores, "--results", out, *groups)
     return pd.read_csv(scores / "summary.tsv", sep="\t").set_index(["rule", "grouping", "group"])
-
-
-def estimate_error(paired, alone):
-    """Estimated percentages against the paired run's, in the regions that either calls touched."""
-    rows = []
-    for path in sorted(paired.glob("sub-*/*/anat/*DKT_desc-remnant_volumes.tsv")):
-        seen, estimated = (pd.read_csv(root / path.relative_to(paired), sep="\t") for root in (paired, alone))
-        if "seen" in seen["basis"][0]:
-            rows.append(seen.assign(estimated=estimated["resected_percent"]))
-    table = pd.concat(rows).query("resected_percent >= 1 or estimated >= 1")
-    table = table[~table["index"].isin(indices("fluid"))]
-    error = table["estimated"] - table["resected_percent"]
-    parts = {"hippocampus": error[table["name"].str.contains("Hippocampus")], "touched regions": error}
-    return pd.DataFrame(
-        {
-            name: {"n": e.count(), "not given": e.isna().sum(), "mae": e.abs().mean(), "bias": e.mean()}
-            for name, e in parts.items()
-        }
-    ).T
 
 
 def intact(data, work):
@@ -71,8 +52,6 @@ def operated(name, bids, work):
         print(f"{name}, {mode}")
         show(summary[COLUMNS + REMNANTS])
         show(summary[COUNTS].head(1))
-    print(f"{name}: the estimated table against the paired one, in points")
-    show(estimate_error(work / f"{name}-paired", work / f"{name}-alone"))
     paired, alone = (summary.loc["final", "all", "all"] for summary in summaries.values())
     targets = [
         ("median Dice, paired", paired["dice_median"], ">=", 0.94),

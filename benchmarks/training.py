@@ -1,6 +1,7 @@
 """Two studies of resectionprep-train, on simulated operations in real heads. No test head is ever trained on.
 
-fine-tuning: ten cavities that are packed in a way that the shipped networks never saw, then six others of that kind.
+fine-tuning: ten cavities that are packed in a way that the shipped networks never saw, then six others of that kind
+and the frozen cases. Run cases.py first.
 efficientnet: the paper's network, from random weights and on a short schedule, then through the pipeline.
 """
 
@@ -80,15 +81,19 @@ def fine_tuning(data, work):
     make(data, work / "fluid-test", "test", range(300, 303), OPERATIONS)
     train(work / "packed-train", work / "tuned", "--fine-tune", "--epochs", 30, "--trust-masks")
     rows = {}
-    for kind, mode in (("packed", "paired"), ("packed", "alone"), ("fluid", "alone")):
+    for kind, mode in (("packed", "paired"), ("packed", "alone"), ("fluid", "alone"), ("simulated", "paired")):
+        bids = work / (kind if kind == "simulated" else f"{kind}-test")
         for model, options in (("shipped", []), ("tuned", ["--cavity-model", work / "tuned"])):
             options += ["--ignore", "preop"] * (mode == "alone")
-            rows[kind, mode, model] = score(work / f"{kind}-test", work / f"{kind}-{mode}-{model}", *options)
+            rows[kind, mode, model] = score(bids, work / f"{kind}-{mode}-{model}", *options)
     show(pd.DataFrame(rows).T.astype(float))
-    dice = {key[1:]: row["dice_mean"] for key, row in rows.items() if key[0] == "packed"}
+    dice = pd.DataFrame(rows).loc["dice_mean"].astype(float).unstack()
+    loss = dice["shipped"] - dice["tuned"]
     return [
-        (f"gain in mean Dice, {mode}", dice[mode, "tuned"] - dice[mode, "shipped"], ">=", 0.05)
-        for mode in ("paired", "alone")
+        ("mean Dice of the new kind", dice["tuned"]["packed", "paired"], ">=", 0.9),
+        ("its gain without a pre-op scan", -loss["packed", "alone"], ">=", 0.05),
+        ("loss on plain fluid without a pre-op scan", loss["fluid", "alone"], "<=", 0.01),
+        ("loss on the frozen cases", loss["simulated", "paired"], "<=", 0.01),
     ]
 
 

@@ -66,6 +66,8 @@ def _remnants(results: Path, reference: Reference, cavity: Volume) -> tuple[dict
     rows = rows[["name"]].assign(
         reference_percent=100 * volumes["resected_mm3"] / volumes["preop_mm3"],
         found_percent=rows["resected_percent"],
+        low_percent=rows.get("resected_low_percent", np.nan),
+        high_percent=rows.get("resected_high_percent", np.nan),
     )
     touched = rows[["reference_percent", "found_percent"]].max(axis=1) >= TOUCHED_PERCENT
     return scores, rows[touched & rows["reference_percent"].notna()].reset_index()
@@ -91,6 +93,7 @@ def score(
         if percentages is not None:
             regions.append(percentages.assign(**who))
     columns = ["participant_id", "session", "index", "name", "reference_percent", "found_percent"]
+    columns += ["low_percent", "high_percent"]
     return pd.DataFrame(cases), pd.concat(regions or [pd.DataFrame()]).reindex(columns=columns)
 
 
@@ -113,6 +116,8 @@ def _statistics(cases: pd.DataFrame, regions: pd.DataFrame) -> dict[str, float]:
     regions = regions[regions.set_index(keys).index.isin(cases[cases["rule"] == FINAL].set_index(keys).index)]
     points = regions["found_percent"] - regions["reference_percent"]
     hippocampal = points[regions["index"].isin(HIPPOCAMPUS.values())]
+    given = regions.dropna(subset="low_percent")
+    within = given["reference_percent"].round(3).between(given["low_percent"], given["high_percent"])
     varied = len(operated) > 2 and operated["found_ml"].std() > 0 and operated["reference_ml"].std() > 0
     return {
         "n": len(operated),
@@ -144,6 +149,8 @@ def _statistics(cases: pd.DataFrame, regions: pd.DataFrame) -> dict[str, float]:
         "regions": int(points.count()),
         "regions_not_given": int(points.isna().sum()),
         "regions_mae_points": points.abs().mean(),
+        "regions_bias_points": points.mean(),
+        "regions_within_interval_percent": 100 * within.mean(),
     }
 
 

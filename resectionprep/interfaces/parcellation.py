@@ -7,10 +7,10 @@ from nipype.interfaces.base import File, traits
 from resectionprep.imaging.conform import Source
 from resectionprep.imaging.template import shipped_template
 from resectionprep.interfaces.base import Given, Inputs, Outputs, ScanInputs, Stage
-from resectionprep.interfaces.traits import AnyFile, Image, Labels, View
+from resectionprep.interfaces.traits import AnyFile, Image, Labels, Transforms, View
 from resectionprep.networks.folder import Network
 from resectionprep.parcellation import antspynet, builtin, freesurfer
-from resectionprep.remnants.estimate import fill_cavity
+from resectionprep.remnants.estimate import before_collapse, estimate_collapse, fill_cavity
 
 
 class _ParcellatorInputs(ScanInputs):
@@ -83,7 +83,7 @@ class ClearGuesses(Stage):
 
 
 class FillCavity(Stage):
-    """Estimate the pre-op scan, by filling the cavity from the mirrored other hemisphere."""
+    """Estimate the pre-op scan, from the mirrored other hemisphere: undo the collapse, and fill the cavity."""
 
     heavy, activity = True, "Estimating the missing anatomy"
 
@@ -91,7 +91,12 @@ class FillCavity(Stage):
         cavity = Labels("the cavity, on that scan")
 
     class output_spec(Outputs):
-        image = Image("the scan with its cavity filled")
+        image = Image("the scan as it may have been before surgery, on its own grid")
+        hole = Labels("where that was filled")
+        collapse = Transforms("the transform that resamples that onto the scan as it is, and its inverse")
 
     def compute(self, given: Given) -> dict:
-        return {"image": fill_cavity(given.image, given.cavity, given.to_template, shipped_template())}
+        placed = given.to_template, shipped_template()
+        collapse = estimate_collapse(given.image, given.cavity, *placed)
+        image, hole = before_collapse(given.image, given.cavity, collapse)
+        return {"image": fill_cavity(image, hole, *placed), "hole": hole, "collapse": collapse}

@@ -21,7 +21,7 @@ class RemovedTissue(Stage):
 
     class input_spec(CavityInputs):
         preop = Image("the pre-op T1w, from Standardise")
-        warp = Transforms("from MaskedSyN")
+        warp = Transforms("from MaskedSyN; or for an estimated pre-op scan, the collapse from FillCavity")
         labels = Labels("the regions of the pre-op scan")
         earlier = Labels("from EarlierCavity", optional=True)
         lesion = Labels("from EarlierCavity", optional=True)
@@ -45,7 +45,7 @@ class Intersect(Stage):
     class input_spec(Inputs):
         labels = Labels("the regions of the labelled scan")
         removed = Labels("the removed tissue, on that scan")
-        warp = Transforms("from MaskedSyN, if that is a pre-op scan; the next two are then needed", optional=True)
+        warp = Transforms("from MaskedSyN or FillCavity; the next two are then needed", optional=True)
         cavity = Labels("the cavity, on the post-op scan", optional=True)
         postop_view = View("the post-op scan's field of view", optional=True)
 

@@ -15,6 +15,7 @@ from resectionprep.remnants.atlas import Atlas, atlas_volumes, to_drawn_atlas
 from resectionprep.remnants.coverage import Gaps, known_volumes
 from resectionprep.remnants.disconnection import disconnected
 from resectionprep.remnants.electrodes import Electrodes
+from resectionprep.remnants.intervals import with_intervals
 from resectionprep.remnants.table import blank_table, label_volumes, remnant_table
 from resectionprep.targets.contact_groups import group_table
 
@@ -47,7 +48,8 @@ class Tabulate(Stage):
     def compute(self, given: Given) -> dict:
         volumes, unassigned_mm3 = label_volumes(given.labels, given.removed)
         gaps = _gaps(given.labels, given).by_label(given.labels, given.to_template)
-        return {"table": remnant_table(known_volumes(volumes, gaps), unassigned_mm3, given.result)}
+        table = remnant_table(known_volumes(volumes, gaps), unassigned_mm3, given.result)
+        return {"table": with_intervals(table, given.labels, given.removed, given.result.estimated)}
 
 
 class TabulateAtlas(Stage):

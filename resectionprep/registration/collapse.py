@@ -1,8 +1,8 @@
 """How the tissue around a cavity has fallen in.
 
 SyN smooths its field and its metric over several millimetres, so it fades out at the wall, where the collapse is
-largest. This Gauss-Newton fit sees no voxel of the cavity. Its field is stiff, except that it may contract towards the
-cavity at almost no cost, and so it carries the motion that it sees near the wall on to the wall itself.
+largest. This Gauss-Newton fit sees no voxel of the cavity. Its field is stiff, except that it may contract or sag
+towards the cavity at almost no cost, and so it carries the motion near the wall on to the wall itself.
 
 Lengths are in voxels of the fit's grid, which is 1 mm for a small cavity and coarser for a large one.
 """
@@ -21,6 +21,8 @@ from resectionprep.system.resources import in_parallel
 _KNOT_STEP = 3
 _STIFFNESS = 30 / _KNOT_STEP**2
 _REACHES = (0.2, 0.4, 0.8)  # Of the free contractions, in radii of the cavity.
+_SAGS_MM = (4, 10)  # Over which the free sags fade.
+_SOFT = 0.2  # The cavity's stiffness, against the brain's.
 _BLURS = (2, 2, 1.5, 1.5, 1, 1, 1, 0.6, 0.6, 0.6)  # One for each step.
 _OVERSHOOT = 1.7  # Lumping the curvature at the knots overstates it.
 _OUTLIER = 3  # In standard deviations of the residual: gliosis, blood and the bone flap.
@@ -47,26 +49,38 @@ def _matched(moving: np.ndarray, fixed: np.ndarray, used: np.ndarray) -> np.ndar
     return stretch(gain, fixed.shape, _KNOT_STEP) * moving + stretch(f - gain * m, fixed.shape, _KNOT_STEP)
 
 
-def _strain(field: np.ndarray) -> np.ndarray:
-    """The gradient of a membrane's energy, for a field (3, *knots)."""
+def _strain(field: np.ndarray, firmness: np.ndarray) -> np.ndarray:
+    """The gradient of a membrane's energy, for a field (3, *knots). A link is as firm as its softer knot."""
     pull = np.zeros_like(field)
     for axis in (1, 2, 3):
-        step, along = np.diff(field, axis=axis).swapaxes(0, axis), pull.swapaxes(0, axis)
+        step, along, firm = (part.swapaxes(0, axis) for part in (np.diff(field, axis=axis), pull, firmness[None]))
+        step *= np.minimum(firm[1:], firm[:-1])
         along[1:] += step
         along[:-1] -= step
     return pull
 
 
+def _ways_to_fall(inside: np.ndarray, knot_mm: float) -> np.ndarray:
+    """Fields (n, 3, *knots): contractions of the whole cavity, sags that fade from its wall, and sags of one side."""
+    radius = np.cbrt(inside.sum() / 4.19) + 2 / knot_mm
+    whole = [np.gradient(ndimage.gaussian_filter(inside, n * radius, mode="constant")) for n in _REACHES]
+    core = inside > min(0.5, inside.max() / 2)
+    beyond, within = (ndimage.distance_transform_edt(part) for part in (~core, core))
+    away = np.array(np.gradient(ndimage.gaussian_filter(beyond - within, 1)))
+    away /= np.maximum(np.linalg.norm(away, axis=0), 0.7)
+    sags = [away * np.exp(-np.maximum(beyond - 0.5, 0) * knot_mm / length_mm) for length_mm in _SAGS_MM]
+    return np.array([*whole, *sags, *(sags[-1] * along for along in away)], np.float32)
+
+
 def _prior(hole: Volume) -> Callable[[np.ndarray], np.ndarray]:
-    """`_strain`, less the part that a contraction towards the `hole` accounts for."""
+    """`_strain` of a brain with a soft `hole`, less the part that a fall towards that accounts for."""
     inside = _at_knots(hole.data)
-    radius = np.cbrt(inside.sum() / 4.19) + 2 / (_KNOT_STEP * hole.grid.spacing_mm[0])
-    modes = np.array([np.gradient(ndimage.gaussian_filter(inside, n * radius, mode="constant")) for n in _REACHES])
-    strains = np.stack([_strain(mode).ravel() for mode in modes])
+    firmness, modes = 1 - (1 - _SOFT) * inside, _ways_to_fall(inside, _KNOT_STEP * hole.grid.spacing_mm[0])
+    strains = np.stack([_strain(mode, firmness).ravel() for mode in modes])
     gram = strains @ modes.reshape(len(modes), -1).T
     free = np.linalg.pinv(gram + 0.01 * np.diag(np.diag(gram)))
     return lambda field: (
-        _STIFFNESS * (_strain(field) - (free @ (strains @ field.ravel()) @ strains).reshape(field.shape))
+        _STIFFNESS * (_strain(field, firmness) - (free @ (strains @ field.ravel()) @ strains).reshape(field.shape))
     )
 
 

@@ -13,7 +13,7 @@ from resectionprep.registration.collapse import fit_collapse
 
 _FIELD_MM, _COARSE_MM = 2.5, 4.0
 _AROUND_MM, _FINE_VOXELS = 20, 280_000
-_WALL_MM = 3.2  # Gliosis, blood and the outline's own error lie this close to a cavity.
+_WALL_MM = 2.0  # Gliosis, blood and the outline's own error lie this close to a cavity, or within half a slice.
 _BRIGHTER, _DARKER = 0.15, 0.12  # White matter is 1.
 _FEWEST_VOXELS = 100
 _ALIKE_DICE, _ALIKE_MM = 0.95, 4
@@ -100,13 +100,15 @@ def _changed(fixed: Volume, moving: Volume) -> np.ndarray:
     return ndimage.binary_dilation(brighter | (after < ndimage.minimum_filter(before, 5) - _DARKER))
 
 
-def _fine(warp: Warp, postop: Volume, preop: Volume, cavity: Volume, site: Volume) -> Warp:
+def with_collapse(warp: Warp, postop: Volume, preop: Volume, cavity: Volume, site: Volume) -> Warp:
+    """A `warp`, refined by how the tissue has fallen in around one `site` of the cavity."""
     spots = site.points()
     spacing_mm = max(np.cbrt(np.prod(np.ptp(spots, axis=0) + 2 * _AROUND_MM) / _FINE_VOXELS), 1.0)
     grid = Grid.around(spots, spacing_mm, _AROUND_MM)
     fixed, moving = downsample(postop, grid), warp.resample(preop.smoothed(preop.grid.blur_for(spacing_mm)), grid)
     holes, hole = (resample(mask.with_data(mask.data.astype(np.uint8)), grid) for mask in (cavity, site))
-    used = (ndimage.distance_transform_edt(holes.data < 0.3, spacing_mm) > _WALL_MM) & (fixed.data * moving.data > 0)
+    wall_mm = max(_WALL_MM, postop.grid.spacing_mm.max() / 2)
+    used = (ndimage.distance_transform_edt(holes.data < 0.3, spacing_mm) > wall_mm) & (fixed.data * moving.data > 0)
     if used.sum() < _FEWEST_VOXELS or not hole.data.any():
         return warp
     moving = moving.with_data(match_intensity(moving.data, fixed.data, used))
@@ -122,7 +124,7 @@ def deformable(postop: Volume, preop: Volume, linear: np.ndarray, cavity: Volume
     """From post-op to pre-op points: cost-masked SyN over the `brain`, then the collapse of each cavity."""
     warp = _coarse(undeformed(linear, brain), postop, preop, cavity, brain)
     for site in sites(cavity, gap_mm=20):
-        warp = _fine(warp, postop, preop, cavity, site)
+        warp = with_collapse(warp, postop, preop, cavity, site)
     return warp
 
 

@@ -18,7 +18,7 @@ _MISSED = (
 )
 _ESTIMATED = (
     "No pre-op scan was used, so what lay in the cavity was estimated from the other hemisphere. "
-    "A cavity that has collapsed makes the removed volumes too small."
+    "So was its collapse, of which only part can be seen: the removed volumes may be too small."
 )
 _BILATERAL = "The cavity lies on both sides, so what goes by the operated side, such as the lengths, is n/a."
 _OUTLINE = {True: "Outline: supplied or corrected by the user", False: "Outline: automatic"}
@@ -72,13 +72,15 @@ def _notes(result: SessionResult, table: pd.DataFrame | None) -> list[dict]:
 
 def _rows(table: pd.DataFrame) -> list[dict]:
     named = table.assign(title=[BY_INDEX[index].title for index in table["index"]])
+    ends = table.reindex(columns=["resected_low_percent", "resected_high_percent"]).itertuples(index=False)
+    named["interval"] = ["" if pd.isna(low) else f"{low:.0f} to {high:.0f}" for low, high in ends]
     return named.astype(object).where(named.notna(), None).to_dict("records")
 
 
 def sum_row(title: str, resected_mm3: float) -> dict:
     """A table's row for removed volume that is not one region's."""
     unknown = dict.fromkeys(("index", "preop_mm3", "remnant_mm3", "resected_percent"))
-    return unknown | {"title": title, "name": "", "resected_mm3": resected_mm3}
+    return unknown | {"title": title, "name": "", "interval": "", "resected_mm3": resected_mm3}
 
 
 def _removed_rows(tissue: pd.DataFrame) -> list[dict]:
@@ -98,7 +100,7 @@ def _totals(result: SessionResult, tissue_mm3: float, fluid_mm3: float) -> str:
     text = f"The rows add up to the {number(tissue_mm3 / 1000, 1, 'ml')} of tissue removed."
     if fluid_mm3 >= _LEAST_MM3:
         text += f" The mask also holds {number(fluid_mm3 / 1000, 1, 'ml')} of ventricle or other fluid."
-    if result.sites and not result.estimated:
+    if result.sites:
         text += " The cavity has another size than what was removed, since the brain moves into it."
     return text
 

@@ -58,15 +58,16 @@ def _table(title: str, rows: list[list], shares: list[float]) -> list[Flowable]:
 
 
 def _volumes(title: str, regions: list[dict]) -> list[Flowable]:
-    rows: list[list] = [["Region", "Before (ml)", "Removed (ml)", "Remnant (ml)", "Removed (%)"]]
+    rows: list[list] = [["Region", "Before (ml)", "Removed (ml)", "Remnant (ml)", "Removed (%)", "90% interval"]]
     if len(regions) > _MOST_ROWS:
         regions, more = regions[: _MOST_ROWS - 1], regions[_MOST_ROWS - 1 :]
         regions.append(sum_row("And more, in the TSV file", sum(row["resected_mm3"] or 0 for row in more)))
     for row in regions:
         name = Paragraph(f"{row['title']} <font size=6.5 color='#566173'>&nbsp;{row['name']}</font>", _BODY)
         volumes = (row[f"{part}_mm3"] for part in ("preop", "resected", "remnant"))
-        rows.append([name, *(number(mm3 and mm3 / 1000, 2) for mm3 in volumes), number(row["resected_percent"], 1)])
-    return _table(title, rows, [0.46, 0.12, 0.14, 0.14, 0.14])
+        sizes = (number(mm3 and mm3 / 1000, 2) for mm3 in volumes)
+        rows.append([name, *sizes, number(row["resected_percent"], 1), row["interval"]])
+    return _table(title, rows, [0.39, 0.11, 0.13, 0.13, 0.12, 0.12])
 
 
 def _is_target(picture: dict) -> bool:

@@ -36,8 +36,8 @@ The pre-operative scan was registered to the post-operative one with ANTs [@ants
 the pre-operative scan, where resected and remnant volumes were counted.
 """
 _ESTIMATED = """
-Without a pre-operative scan, the missing anatomy was estimated by filling the cavity from the mirrored other
-hemisphere, registered with ANTs [@ants], and volumes were counted on the post-operative scan.
+Without a pre-operative scan, the tissue's collapse and the missing anatomy were estimated from the mirrored other
+hemisphere, registered with ANTs [@ants], and volumes were counted on that estimate.
 """
 
 type Sources = list[tuple[Any, str]]
@@ -126,11 +126,16 @@ def _connect_estimated(workflow: Workflow, plan: Plan, settings: Settings) -> So
     workflow.__postdesc__ += _ESTIMATED
     fill, labelling = Node(FillCavity(), "fill_cavity"), init_anatomy_wf(plan, settings)
     workflow.connect([(scans, fill, [("postop", "image"), *same("to_template", "cavity")])])
-    for source, fields in ((inputnode, ["t1w"]), (fill, ["image"]), (scans, ["to_template", "cavity"])):
+    for source, fields in ((inputnode, ["t1w"]), (fill, ["image"]), (scans, ["to_template"])):
         workflow.connect([(source, labelling, same(*fields, target="inputnode"))])
+    removed = Node(RemovedTissue(), "removed")
+    workflow.connect([(fill, labelling, [("hole", "inputnode.cavity")]), (fill, anatomy, same("collapse"))])
     workflow.connect(
-        [(labelling, anatomy, same(*ANATOMY, source="outputnode")), (scans, anatomy, [("cavity", "removed")])]
+        [(scans, removed, same("postop", "to_template", "cavity")), (removed, anatomy, [("mask", "removed")])]
     )
+    workflow.connect([(fill, removed, [("image", "preop"), ("collapse", "warp")])])
+    workflow.connect(labelling, "outputnode.labels", removed, "labels")
+    workflow.connect([(labelling, anatomy, same(*ANATOMY, source="outputnode"))])
     return []
 
 
@@ -188,7 +193,7 @@ def init_session_wf(postop: Postop, plan: Plan, settings: Settings, automatic: b
         junction("outputnode", "files", "section", "cavity", "metrics"),
     )
     scans, verdict = junction("scans", *_SCANS, "shown", "probability", "postop_view"), junction("verdict", "result")
-    preop, anatomy = junction("preop", *PREOP), junction("anatomy", *ANATOMY, "removed", "warp")
+    preop, anatomy = junction("preop", *PREOP), junction("anatomy", *ANATOMY, "removed", "warp", "collapse")
     workflow.add_nodes([inputnode, outputnode, preop, scans, *[anatomy] * whole])
     basis = ("user" if supplied else "networks") + (", preop seen" if plan.preop else ", preop estimated") * whole
     assess = Node(
@@ -207,7 +212,8 @@ def init_session_wf(postop: Postop, plan: Plan, settings: Settings, automatic: b
         )
         intersect, check = Node(Intersect(), "intersect"), Node(CheckRemoval(), "check_removal")
         workflow.connect([(anatomy, check, same(*TABLE, "image", "view", "warp")), (scans, check, same("cavity"))])
-        workflow.connect([(anatomy, intersect, same("labels", "removed", "warp"))])
+        workflow.connect([(anatomy, intersect, same("labels", "removed"))])
+        workflow.connect(anatomy, "warp" if plan.preop else "collapse", intersect, "warp")
         workflow.connect([(scans, intersect, same("cavity", "postop_view")), (anatomy, assess, same("removed"))])
         metrics += [(check, "metrics"), (anatomy, "template_metrics")]
     workflow.connect(merge(workflow, "measured", metrics), "out", merged, "in_dicts")
