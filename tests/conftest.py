@@ -24,9 +24,9 @@ settings.load_profile("quick")
 MASK, TABLE = "label-resection_mask.nii.gz", "seg-DKT_desc-remnant_volumes.tsv"
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 
-if "PYTEST_XDIST_WORKER" in os.environ:  # Workers share the cores, and would each take them all.
-    limit_threads(1)
-    os.environ["SLURM_CPUS_PER_TASK"] = "1"
+# Test workers share the cores. And on one core, a cohort runs in the test's own process, where it can be watched.
+limit_threads(1)
+os.environ["SLURM_CPUS_PER_TASK"] = "1"
 
 
 def pytest_collection_modifyitems(items):

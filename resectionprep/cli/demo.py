@@ -6,7 +6,7 @@ from resectionprep.bids.options import folder
 from resectionprep.cli import run
 from resectionprep.cli.common import Parser, execute, log
 from resectionprep.errors import UsageError
-from resectionprep.system.resources import limit_threads
+from resectionprep.system.resources import limit_threads, prefer_onednn
 
 _FEWEST, _MOST = 12, 99
 
@@ -28,6 +28,7 @@ def _make(args: argparse.Namespace) -> int:
 
 
 def main(argv: list[str] | None = None) -> int:
+    prefer_onednn(argv is None)
     parser = Parser("resectionprep-demo", __doc__)
     parser.add_argument("dir", type=folder, help="gets the data set in bids/ and the results in out/")
     about = "this many patients with outcomes, and the group level too; default: 15"

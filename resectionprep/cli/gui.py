@@ -17,7 +17,7 @@ from resectionprep.bids.options import file, folder, positive
 from resectionprep.cli.common import Parser, execute, log
 from resectionprep.errors import MissingInputError, UsageError
 from resectionprep.system.files import require_outside, write_text
-from resectionprep.system.resources import limit_threads
+from resectionprep.system.resources import limit_threads, prefer_onednn
 
 if TYPE_CHECKING:
     from resectionprep.web.cases.store import Store
@@ -114,4 +114,5 @@ def _serve(args: argparse.Namespace) -> int:
 
 
 def main(argv: list[str] | None = None) -> int:
+    prefer_onednn(argv is None)
     return execute(_serve, build_parser().parse_args(argv))

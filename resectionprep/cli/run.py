@@ -1,6 +1,7 @@
 """Find the resection cavity on post-operative T1w scans, and report what is left of each brain region."""
 
 import argparse
+from functools import partial
 from pathlib import Path
 
 from resectionprep.bids.options import file, folder
@@ -9,7 +10,7 @@ from resectionprep.cli import common
 from resectionprep.cli.common import Parser, execute, options
 from resectionprep.errors import UsageError
 from resectionprep.system.files import require_outside
-from resectionprep.system.resources import limit_threads
+from resectionprep.system.resources import limit_threads, prefer_onednn
 
 
 def build_parser() -> Parser:
@@ -52,13 +53,14 @@ def _participants(args: argparse.Namespace, settings: Settings, links: dict[str,
     from resectionprep.bids.plan import Planner
     from resectionprep.bids.subjects import has_postop
     from resectionprep.parcellation import antspynet
-    from resectionprep.runner.again import as_record
+    from resectionprep.runner.again import run_cohort
     from resectionprep.runner.engine import Runner
-    from resectionprep.runner.participants import pass_over, prepare, run_participants
+    from resectionprep.runner.participants import pass_over, prepare
     from resectionprep.runner.subjects import exit_code
+    from resectionprep.runner.workers import share_out
 
-    selection, runner = common.selection(args), Runner.of(options(Execution, args))
-    planner = Planner(settings, tuple(links.values()))
+    selection, execution = common.selection(args), options(Execution, args)
+    Runner.of(execution), Planner(settings)  # Each refuses options that cannot work, before anything is written.
     if args.antspynet_download and not args.segment_only:
         antspynet.download(args.antspynet_dir)
     prepare(settings, links)
@@ -67,13 +69,7 @@ def _participants(args: argparse.Namespace, settings: Settings, links: dict[str,
     if args.participant_label or (selection.postop_sessions and lacking == labels):
         lacking = []
     wanted = [label for label in labels if label not in lacking]
-    failures = run_participants(
-        wanted,
-        lambda label: planner.plan(planner.find(label, selection)),
-        settings,
-        runner,
-        options=as_record(settings, selection),
-    )
+    failures = share_out(wanted, partial(run_cohort, args.bids_dir, settings, selection), execution, args.out_dir)
     pass_over(lacking, settings.out_dir)
     return exit_code(failures)
 
@@ -106,4 +102,5 @@ def job(args: argparse.Namespace) -> int:
 
 
 def main(argv: list[str] | None = None) -> int:
+    prefer_onednn(argv is None)
     return execute(job, build_parser().parse_args(argv))

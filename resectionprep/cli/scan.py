@@ -6,7 +6,7 @@ from resectionprep.bids.options import file, folder
 from resectionprep.bids.settings import Execution, Settings
 from resectionprep.cli import common
 from resectionprep.cli.common import Parser, execute
-from resectionprep.system.resources import limit_threads
+from resectionprep.system.resources import limit_threads, prefer_onednn
 
 
 def build_parser() -> Parser:
@@ -36,4 +36,5 @@ def _job(args: argparse.Namespace) -> int:
 
 
 def main(argv: list[str] | None = None) -> int:
+    prefer_onednn(argv is None)
     return execute(_job, build_parser().parse_args(argv))

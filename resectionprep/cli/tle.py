@@ -105,12 +105,12 @@ def job(args: argparse.Namespace) -> int:
     root, labels = args.bids_dir, subject_labels(args.bids_dir, args.participant_label)
     for written in filter(None, (args.out_dir, args.work_dir)):
         require_outside(written, root)
-    runner = Runner.of(options(Execution, args))
+    runner = Runner.of(execution := options(Execution, args))
     if args.analysis_level == "participant":
         from resectionprep.runner.subjects import exit_code
         from resectionprep.tle.participants import run_maps
 
-        return exit_code(run_maps(root, args.out_dir, labels, common.selection(args), args.model, runner))
+        return exit_code(run_maps(root, args.out_dir, labels, common.selection(args), args.model, execution))
     from resectionprep.tle.cohort import Question
     from resectionprep.tle.group import run_study
 

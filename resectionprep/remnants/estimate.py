@@ -42,7 +42,7 @@ def estimate_collapse(postop: Volume, cavity: Volume, to_template: np.ndarray, t
 
 def before_collapse(postop: Volume, cavity: Volume, collapse: Warp) -> tuple[Volume, Volume]:
     """The scan and its cavity, on their own grid, with the tissue back where it lay."""
-    moved, restored = collapse.backward.with_data(collapse.backward.data.any(-1)), postop.data.copy()
+    moved, restored = collapse.backward.with_data(np.abs(collapse.backward.data).max(-1) > 0), postop.data.copy()
     if not moved.data.any():
         return postop, cavity
     box = postop.grid.box_around(moved.points())

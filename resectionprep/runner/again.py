@@ -1,4 +1,4 @@
-"""Running a subject again as it was last run, which is how the app measures a correction."""
+"""Running subjects with options that go on record, and again as they were last run, to measure a correction."""
 
 import os
 from dataclasses import asdict, fields
@@ -60,15 +60,25 @@ def recorded_options(out_dir: Path, label: str) -> tuple[Settings, Selection]:
     return settings, selection
 
 
+def run_cohort(
+    bids_dir: Path, settings: Settings, selection: Selection, labels: list[str], runner: Runner, listen: Listener
+) -> dict[str, Exception]:
+    """Process these subjects of a data set, and return the errors of those that failed."""
+    planner = Planner(settings, tuple(filter(None, (bids_dir, selection.preop_bids_dir))))
+    options = as_record(settings, selection)
+    return run_participants(
+        labels, lambda label: planner.plan(planner.find(label, selection)), settings, runner, listen, options
+    )
+
+
 def run_subject(
     bids_dir: Path, label: str, settings: Settings, selection: Selection, nprocs: int | None, listen: Listener
 ) -> None:
     """Bring a subject's results up to date with the review folder, or raise the error that prevents it."""
     derivatives.ignore_extras(settings.out_dir)
-    planner = Planner(settings, tuple(filter(None, (bids_dir, selection.preop_bids_dir))))
-    plan, runner = planner.plan(planner.find(label, selection)), Runner.of(Execution(nprocs=nprocs))
-    options = as_record(settings, selection)
-    for error in run_participants([label], lambda _: plan, settings, runner, listen, options).values():
+    for error in run_cohort(
+        bids_dir, settings, selection, [label], Runner.of(Execution(nprocs=nprocs)), listen
+    ).values():
         raise error
 
 

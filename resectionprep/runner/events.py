@@ -67,3 +67,8 @@ def log_event(event: Event) -> None:
     if isinstance(event, Ended) and event.seconds_left:
         left = timedelta(seconds=round(event.seconds_left))
         log.info("%d of %d subjects have ended; about %s left", event.number, event.total, left)
+
+
+def log_failures(failures: dict[str, Exception], total: int) -> None:
+    if failures:
+        log.error("%d of %d subjects failed: %s", len(failures), total, ", ".join(failures))

@@ -11,7 +11,7 @@ from resectionprep.bids.records import FAILED, NO_POSTOP, Record
 from resectionprep.errors import NoPostopError, UsageError, as_user_error
 from resectionprep.imaging.conform import Source
 from resectionprep.runner.engine import Job, Runner
-from resectionprep.runner.events import Ended, Listener, Started, log, log_event
+from resectionprep.runner.events import Ended, Listener, Started, log_event, log_failures
 
 _LEAST_GB, _BYTES_PER_VOXEL = 2.3, 16
 
@@ -24,7 +24,7 @@ def require_memory(scans: list[Path], runner: Runner) -> None:
             raise UsageError(f"{scan} needs about {needed_gb:.1f} GB of memory; this job has {runner.memory_gb:.1f}.")
 
 
-def _record_failure(record: Record, error: Exception, shared_names: Mapping[Path, str]) -> None:
+def record_failure(record: Record, error: Exception, shared_names: Mapping[Path, str]) -> None:
     message = (str(error).strip() or repr(error)).splitlines()[-1]
     for path, name in shared_names.items():
         message = message.replace(str(path), name).replace(path.name, name)
@@ -52,7 +52,7 @@ def run_subjects(
         ended.add(label)
         if error:
             failures[label] = error
-            _record_failure(Record(out_dir, label), error, shared_names or {})
+            record_failure(Record(out_dir, label), error, shared_names or {})
         elif not reused:
             worked.add(label)
         left = (time.monotonic() - began) / len(worked) * (len(labels) - len(ended)) if label in worked else None
@@ -79,8 +79,8 @@ def run_subjects(
                 end(label, as_user_error(error))
         for label, failure in sorted(runner.run(jobs, listen).items()) if jobs else ():
             end(label, failure)
-    if failures and listen is log_event:
-        log.error("%d of %d subjects failed: %s", len(failures), len(labels), ", ".join(failures))
+    if listen is log_event:
+        log_failures(failures, len(labels))
     return failures
 
 

@@ -60,6 +60,15 @@ def limit_threads(cores: int | None = None) -> None:
     )
 
 
+def prefer_onednn(own_process: bool) -> None:
+    """On a processor with AVX2 alone, oneDNN is off unless asked for, and runs the networks twice as fast.
+
+    It makes training there many times slower, so it is only for a command that has a process of its own.
+    """
+    if own_process:
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+
+
 def threads() -> int:
     return int(os.environ.get(_THREADS, 1))
 

@@ -1,16 +1,20 @@
 """The classifier's participant level: grey-matter maps, and with a model each subject's probability."""
 
 import logging
+from functools import partial
 from pathlib import Path
 
 from resectionprep.bids import derivatives
 from resectionprep.bids.dataset import Index, Scan, Selection, only_preop
 from resectionprep.bids.records import Record
+from resectionprep.bids.settings import Execution
 from resectionprep.errors import NothingMatchedError
 from resectionprep.reports import citations
 from resectionprep.runner.engine import Job, Runner
+from resectionprep.runner.events import Listener
 from resectionprep.runner.staleness import software_digest
 from resectionprep.runner.subjects import require_memory, run_subjects
+from resectionprep.runner.workers import share_out
 from resectionprep.system.files import add_lines, digest, fingerprint, write_text
 from resectionprep.tle import maps
 from resectionprep.tle.model import Model
@@ -29,14 +33,25 @@ def find_scan(root: Path, label: str, selection: Selection) -> Scan:
 
 
 def run_maps(
-    root: Path, out_dir: Path, labels: list[str], selection: Selection, model: Path | None, runner: Runner
+    root: Path, out_dir: Path, labels: list[str], selection: Selection, model: Path | None, execution: Execution
 ) -> dict[str, Exception]:
     """Returns the errors of the subjects that failed."""
     if model:
         Model.open(model)
     derivatives.write_description(out_dir, "grey-matter maps and classifiers", {"raw": root}, FORMAT_KEY)
     add_lines(out_dir / ".bidsignore", ["*_map.*"])
+    return share_out(labels, partial(_run, root, out_dir, selection, model), execution, out_dir)
 
+
+def _run(
+    root: Path,
+    out_dir: Path,
+    selection: Selection,
+    model: Path | None,
+    labels: list[str],
+    runner: Runner,
+    listen: Listener,
+) -> dict[str, Exception]:
     def job_for(label: str) -> Job | None:
         scan, record = find_scan(root, label, selection), Record(out_dir, label)
         wanted = fingerprint(software_digest("tle"), scan, model and model / "model.json")
@@ -57,4 +72,4 @@ def run_maps(
 
         return Job(label, workflow, finish)
 
-    return run_subjects(labels, out_dir, runner, job_for)
+    return run_subjects(labels, out_dir, runner, job_for, listen)

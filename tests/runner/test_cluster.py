@@ -15,6 +15,7 @@ from pathlib import Path
 import ants
 import nibabel as nib
 import numpy as np
+import psutil
 import pytest
 from conftest import DOCS, MASK, anat, ball, command, dataset, facts, job, program, recipe, run, scans, truth, voxels
 from packaging.requirements import Requirement
@@ -56,6 +57,39 @@ def test_jobs_share_folders_and_a_killed_one_finishes_when_run_again(demo, tmp_p
     assert job(bids, out, *words, "b") == 0
     assert_finished(out, "b", demo)
     assert stage.stat().st_mtime_ns == before
+
+
+def start_two_workers(demo, tmp_path, labels):
+    """The job, and its workers once both are in the middle of a subject."""
+    if os.process_cpu_count() < 2:
+        pytest.skip("needs two cores")
+    bids, scratch = dataset(tmp_path / "bids", **dict.fromkeys(labels, scans(demo))), tmp_path / "scratch"
+    scratch.mkdir()
+    words, given = command("resectionprep", bids, tmp_path / "out", "participant", *QUICK), {"TMPDIR": str(scratch)}
+    process = psutil.Popen(
+        words, env=os.environ | given | {"SLURM_CPUS_PER_TASK": "2"}, stderr=subprocess.PIPE, text=True
+    )
+    wait_for(lambda: len(list(scratch.glob("*/*/*/all/*/*/scan_wf/align"))) == 2)
+    return process, [child for child in process.children() if "spawn_main" in " ".join(child.cmdline())]
+
+
+def test_subjects_run_side_by_side_and_a_workers_death_costs_one(demo, tmp_path):
+    process, workers = start_two_workers(demo, tmp_path, "abc")
+    workers[0].kill()
+    log = process.communicate()[1]
+    (failed,) = re.findall(r"1 of 3 subjects failed: ([ab])\n$", log)
+    assert (process.returncode, "ended from outside" in Record(tmp_path / "out", failed).read()["Error"]) == (1, True)
+    for label in {*"abc"} - {failed}:
+        assert_finished(tmp_path / "out", label, demo)
+        assert f"sub-{label} ses-postop: right cavity" in log
+    assert not list((tmp_path / "scratch").glob("resectionprep-*"))
+
+
+def test_a_stopped_job_leaves_no_worker_and_no_head_behind(demo, tmp_path):
+    process, workers = start_two_workers(demo, tmp_path, "ab")
+    process.terminate()
+    assert (process.wait(30), psutil.wait_procs(workers, 10)[1]) == (130, [])
+    assert not list((tmp_path / "scratch").glob("resectionprep-*"))
 
 
 def test_multiproc_runs_the_graph_in_workers(demo, tmp_path):
