@@ -17,7 +17,7 @@ from resectionprep.imaging.resampling import resample_labels
 from resectionprep.imaging.volume import bounding_box
 from resectionprep.networks.folder import Network
 from resectionprep.parcellation.builtin import parcellate
-from resectionprep.parcellation.regions import indices
+from resectionprep.parcellation.regions import LOBES, REGIONS, indices
 from resectionprep.training.simulation.anatomy import shrink
 from resectionprep.training.simulation.fields import warp
 
@@ -119,6 +119,23 @@ def accuracy(data):
     return targets
 
 
+def visits(data):
+    """How far volumes move between two real visits, in percent. Tumours grow between those of the btp patients."""
+    rows = {}
+    for label in ("ms01", "btp05", "btp08"):
+        first, second = map(labelled, sorted(data.glob(f"test/clinic/sub-{label}/ses-p*/anat/*_T1w.nii.gz"))[::-1])
+        parts = {
+            f"{lobe} {side}": [r.index for r in REGIONS if (r.lobe, r.hemisphere) == (lobe, side)]
+            for lobe in LOBES
+            for side in "LR"
+        }
+        for name, members in (parts | {"hippocampus L": [17], "hippocampus R": [53]}).items():
+            before, after = (np.isin(one.data, members).sum() * one.grid.voxel_mm3 for one in (first, second))
+            rows[label, name] = 100 * (after / max(before, 1) - 1)
+    show(table := pd.Series(rows).unstack(0))
+    return [("ms01: largest change between visits (%)", table["ms01"].abs().max(), "<=", 5)]
+
+
 def speed(data):
     """From a scan on disk to labels, with the libraries loaded, against ANTsPy's default SyN of the atlas."""
     import ants
@@ -141,8 +158,10 @@ def speed(data):
 
 if __name__ == "__main__":
     parser = arguments(__doc__, work=False)
-    parser.add_argument("--only", choices=["accuracy", "speed"], help="time things on idle cores")
+    parser.add_argument("--only", choices=["accuracy", "visits", "speed"], help="time things on idle cores")
     args = parser.parse_args()
     sys.exit(
-        judge([row for part in (accuracy, speed) if args.only in (None, part.__name__) for row in part(args.data)])
+        judge(
+            [row for part in (accuracy, visits, speed) if args.only in (None, part.__name__) for row in part(args.data)]
+        )
     )

@@ -17,7 +17,7 @@ import psutil
 from common import arguments, judge, link_subject, show
 
 from resectionprep.imaging.conform import Source, conform
-from resectionprep.imaging.masks import dice
+from resectionprep.imaging.masks import dice, volume_mm3
 from resectionprep.imaging.resampling import resample
 from resectionprep.imaging.volume import Grid
 
@@ -94,8 +94,8 @@ def whole(args):
     show(pd.DataFrame(parts))
     show(table := pd.DataFrame(rows).T.assign(share=lambda table: table["s"] / table["recipe s"]))
     return [
-        ("share of the recipe's time", table["share"].max(), "<=", 1 / 3),
-        ("peak memory (GB)", table["GB"].max(), "<=", 3),
+        ("share of the recipe's time", table["share"].max(), "<=", 1 / 8),
+        ("peak memory (GB)", table["GB"].max(), "<=", 1.5),
         ("a finished subject again (s)", table["again s"].max(), "<=", 5),
     ]
 
@@ -113,7 +113,7 @@ def mask(args):
             "resseg GB": peer.memory.max(),
         }
     show(table := pd.DataFrame(rows).T.assign(share=lambda table: table["s"] / table["resseg s"]))
-    return [("share of resseg's time", table["share"].max(), "<=", 1 / 3)]
+    return [("share of resseg's time", table["share"].max(), "<=", 1 / 6)]
 
 
 def fine(args):
@@ -126,24 +126,24 @@ def fine(args):
     link_subject(args.work / "fine", "03", **scans)
     run = ours(args.work / "fine", args.work / "speed-out")
     print(f"0.5 mm scans of {Source.open(scans['postop']).grid.shape}: {run.seconds:.1f} s\n")
-    return [("peak memory at 0.5 mm (GB)", run.memory.max(), "<=", 4)]
+    ours(args.data / "test/pairs", args.work / "coarse-out", "--segment-only", "--participant-label", "03")
+    masks = (Source.open(anat(args.work / f"{name}-out", "03", "postop", MASK)).read() for name in ("speed", "coarse"))
+    change = 100 * abs(np.divide(*map(volume_mm3, masks)) - 1)
+    return [("peak memory at 0.5 mm (GB)", run.memory.max(), "<=", 4), ("change of the cavity (%)", change, "<=", 2)]
 
 
 def cohort(args):
-    """Nineteen different frozen cases, and the first once more."""
+    """Frozen cases on one core, and then two at once."""
     source, bids = args.work / "simulated", args.work / "cohort"
-    labels = [path.name[4:] for path in sorted(source.glob("sub-*"))][:19]
-    for label, original in (*zip(labels, labels, strict=True), ("zz", labels[0])):
-        link_subject(bids, label, **{session: anat(source, original, session) for session in ("preop", "postop")})
-    run = ours(bids, args.work / "cohort-out")
-    edges = [0, *run.when("started")[1:], run.seconds]
-    table = pd.DataFrame({"s": np.diff(edges), "GB": run.memory.groupby(pd.cut(run.memory.index, edges)).max().values})
-    show(table)
+    for label in [path.name[4:] for path in sorted(source.glob("sub-*"))][: args.subjects]:
+        link_subject(bids, label, **{session: anat(source, label, session) for session in ("preop", "postop")})
+    one, two = (ours(bids, args.work / "cohort-out", "--nprocs", cores) for cores in (1, 2))
+    edges = [0, *one.when("started")[1:], one.seconds]
+    show(pd.DataFrame({"s": np.diff(edges), "GB": one.memory.groupby(pd.cut(one.memory.index, edges)).max().values}))
+    print(f"{args.subjects} subjects: {one.seconds:.0f} s on one core, {two.seconds:.0f} s on two")
     return [
-        ("the first subject as the 20th (s)", table["s"].iloc[-1], "<=", table["s"][0]),
-        ("median further subject (s)", table["s"][1:].median(), "<=", table["s"][0]),
-        ("peak memory over 20 subjects (GB)", table["GB"].max(), "<=", 3),
-        ("growth from the first five to the last (GB)", table["GB"][15:].max() - table["GB"][:5].max(), "<=", 0.2),
+        ("two cores against one, times as fast", one.seconds / two.seconds, ">=", 1.8),
+        ("peak memory for each subject in work (GB)", two.memory.max() / 2, "<=", 1.5),
     ]
 
 
@@ -184,6 +184,7 @@ def repeat(args):
 if __name__ == "__main__":
     parser, parts = arguments(__doc__), {part.__name__: part for part in (whole, mask, fine, cohort, start, repeat)}
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
+    parser.add_argument("--subjects", type=int, default=6, help="in the part `cohort`")
     parser.add_argument("--resseg-python", type=Path, help="the Python of resseg's environment; see rivals.py")
     args = parser.parse_args()
     if "mask" in args.only and not args.resseg_python:
