@@ -1,6 +1,5 @@
-"""The time that targets, tracts and an atlas add to finished patients. Run it on idle cores."""
+"""The time that targets, tracts and an atlas add to finished patients. Run speed.py --only cohort first."""
 
-import shutil
 import sys
 
 import nibabel as nib
@@ -12,7 +11,7 @@ from resectionprep.data import MNI
 from resectionprep.imaging.template import template_labels
 from resectionprep.remnants.nodes import node_image
 
-PATIENTS, STREAMLINES = ("01", "02", "03"), 1_000_000
+STREAMLINES = 1_000_000
 
 
 def tractogram(path, count):
@@ -31,15 +30,14 @@ def tractogram(path, count):
 
 if __name__ == "__main__":
     args = arguments(__doc__).parse_args()
-    bids, out, labels = args.data / "test/pairs", args.work / "extras-out", template_labels()
+    bids, out, labels = args.work / "cohort", args.work / "cohort-out", template_labels()
     target = labels.with_data(labels.data == 17).save(args.work / f"space-{MNI}_hippocampus.nii.gz")
     small, large = tractogram(args.work / "bundle.tck", 5000), tractogram(args.work / "whole.tck", STREAMLINES)
-    shutil.rmtree(out, ignore_errors=True)
-    everyone = ("--participant-label", *PATIENTS)
-    ours(bids, out, *everyone)
+    patients = sorted(path.name for path in bids.glob("sub-*"))
+    ours(bids, out, keep=True)
     extras = ("--target", f"h={target}", "--atlas", target, "--tracts", small)
-    added = ours(bids, out, *everyone, *extras, keep=True)
-    million = ours(bids, out, "--participant-label", PATIENTS[0], "--tracts", large, keep=True)
-    rows = [("adding a target, an atlas and a bundle (s a patient)", added.seconds / len(PATIENTS), "<=", 5)]
+    added = ours(bids, out, *extras, keep=True)
+    million = ours(bids, out, "--participant-label", patients[0], "--tracts", large, keep=True)
+    rows = [("adding a target, an atlas and a bundle (s a patient)", added.seconds / len(patients), "<=", 5)]
     rows += [("a whole run again, with a million streamlines (s)", million.seconds, "<=", 30)]
     sys.exit(judge([*rows, ("its memory (GB)", million.memory.max(), "<=", 2)]))

@@ -49,7 +49,7 @@ class Tabulate(Stage):
         volumes, unassigned_mm3 = label_volumes(given.labels, given.removed)
         gaps = _gaps(given.labels, given).by_label(given.labels, given.to_template)
         table = remnant_table(known_volumes(volumes, gaps), unassigned_mm3, given.result)
-        return {"table": with_intervals(table, given.labels, given.removed, given.result.estimated)}
+        return {"table": with_intervals(table, given.labels, given.removed, given.result)}
 
 
 class TabulateAtlas(Stage):

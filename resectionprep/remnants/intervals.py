@@ -7,10 +7,10 @@ the wall cuts the region. And the region's own borders are misplaced: that count
 import numpy as np
 import pandas as pd
 
+from resectionprep import qc
 from resectionprep.imaging.volume import Volume, bounding_box
 
-COLUMNS = ["resected_low_percent", "resected_high_percent"]
-_SHARP_MM, _BROAD_MM = 1.5, 5.0
+_SHARP_MM, _BROAD_MM, _THICKEST_MM = 1.5, 5.0, 2.1
 # Half of a 90% interval: in mm for the wall, and in points for a region that lies wholly at it. By whether the anatomy
 # was estimated. `benchmarks/intervals.py` fits them.
 HALF_WIDTHS = {False: (0.7, 32.0), True: (1.7, 40.0)}
@@ -37,12 +37,14 @@ def half_width(exposed: pd.DataFrame, wall_mm: float, borders: float) -> pd.Seri
     return np.hypot(wall_mm * exposed["wall"], borders * exposed["borders"])
 
 
-def with_intervals(table: pd.DataFrame, labels: Volume, removed: Volume, estimated: bool) -> pd.DataFrame:
-    """A remnant table with the ends of each percentage's 90% interval."""
-    half, percent = (
-        table["index"].map(half_width(exposure(labels, removed), *HALF_WIDTHS[estimated])),
-        table["resected_percent"],
-    )
+def with_intervals(table: pd.DataFrame, labels: Volume, removed: Volume, result: qc.SessionResult) -> pd.DataFrame:
+    """A remnant table with the ends of each percentage's 90% interval.
+
+    They are not known if the regions were drawn on thick slices or without contrast, where borders are far less sure.
+    """
+    half = table["index"].map(half_width(exposure(labels, removed), *HALF_WIDTHS[result.estimated]))
+    guessed = any(one.check == "grey_white_contrast" and one.level != qc.PASS for one in result.findings)
+    percent = table["resected_percent"] * (np.nan if guessed or labels.grid.spacing_mm.max() > _THICKEST_MM else 1)
     return table.assign(
-        **{name: (percent + sign * half).clip(0, 100) for name, sign in zip(COLUMNS, (-1, 1), strict=True)}
+        resected_low_percent=(percent - half).clip(0), resected_high_percent=(percent + half).clip(0, 100)
     )

@@ -17,10 +17,14 @@ def test_a_wall_that_is_1_mm_off_moves_a_40_mm_block_by_2_5_points(spacing_mm):
     assert exposure(labels, removed).loc[1, "wall"] == pytest.approx(2.5, rel=0.05)
 
 
-def table(status, estimated):
-    labels, removed = template_labels(), ball(FINE, [-30, -5, -25], 18)
-    plain = remnant_table(*label_volumes(labels, removed), qc.SessionResult(status, "networks, preop seen"))
-    return with_intervals(plain, labels, removed, estimated).set_index("name").filter(like="percent")
+def table(status, estimated, slice_mm=1):
+    result = qc.SessionResult(status, "networks, preop " + ("estimated" if estimated else "seen"))
+    labels, removed = (
+        Volume(one.data[..., ::slice_mm], one.affine @ np.diag([1, 1, slice_mm, 1]))
+        for one in (template_labels(), ball(FINE, [-30, -5, -25], 18))
+    )
+    plain = remnant_table(*label_volumes(labels, removed), result)
+    return with_intervals(plain, labels, removed, result).set_index("name").filter(like="percent")
 
 
 def test_an_interval_is_wide_at_the_wall_and_wider_for_an_estimate():
@@ -33,3 +37,4 @@ def test_an_interval_is_wide_at_the_wall_and_wider_for_an_estimate():
 
 def test_what_is_not_known_has_no_interval():
     assert table(qc.FAIL, False).isna().all(axis=None)
+    assert table(qc.PASS, False, slice_mm=3).loc["Left-Hippocampus"].isna().tolist() == [False, True, True]
