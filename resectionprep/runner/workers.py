@@ -26,7 +26,7 @@ from resectionprep.system.resources import threads
 # Processes these subjects, and returns the errors of those that failed. It is sent to the workers, so it must pickle.
 type Task = Callable[[list[str], Runner, Listener], dict[str, Exception]]
 
-_WORKER_GB = 2.5
+_WORKER_GB = 3
 _KILLED = "Its process was ended from outside, which mostly means that memory ran out. Try a smaller --nprocs."
 log = logging.getLogger("resectionprep")
 
