@@ -47,6 +47,7 @@ def test_the_single_steps_give_what_the_bids_app_gives(patient, tmp_path):
     np.testing.assert_array_equal(made["mask"].affine, nib.load("postop.nii.gz").affine)
     assert np.mean(made["labels"].get_fdata() != voxels(anat(patient, "demo", "preop", "seg-DKT_dseg.nii.gz"))) < 1e-3
     table = read_table(anat(patient, "demo", "postop", TABLE)).assign(basis="user, preop seen")
+    table = table.drop(columns=["resected_low_percent", "resected_high_percent"])
     pd.testing.assert_frame_equal(made["table"], table, rtol=0.02, atol=5)
 
 

@@ -140,6 +140,20 @@ class RefineToTemplate(Stage):
         return {"warp": warp, "metrics": {"template_fit": fit}}
 
 
+class AfterCollapse(Stage):
+    """Turn the registration of an estimated pre-op scan to the template into that of the post-op scan itself."""
+
+    class input_spec(Inputs):
+        template_warp = Transforms("the estimate's registration to the template")
+        collapse = Transforms("from FillCavity")
+
+    class output_spec(Outputs):
+        warp = Transforms("the transform that resamples the template onto the post-op scan, and its inverse")
+
+    def compute(self, given: Given) -> dict:
+        return {"warp": given.template_warp.after(given.collapse.forward, given.collapse.backward)}
+
+
 class ToTemplateSpace(Stage):
     """Resample the masks onto the template and, if the result is usable, write the patient's nodes as an atlas."""
 

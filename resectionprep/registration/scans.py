@@ -13,7 +13,8 @@ from resectionprep.registration.collapse import fit_collapse
 
 _FIELD_MM, _COARSE_MM = 2.5, 4.0
 _AROUND_MM, _FINE_VOXELS = 20, 280_000
-_WALL_MM = 2.0  # Gliosis, blood and the outline's own error lie this close to a cavity, or within half a slice.
+_WALL_MM = 3.2  # Gliosis, blood and the outline's own error lie this close to a cavity.
+_ENHANCING_MM = 8  # A wall may enhance this far out. In a histogram it would pass for the brightest tissue.
 _BRIGHTER, _DARKER = 0.15, 0.12  # White matter is 1.
 _FEWEST_VOXELS = 100
 _ALIKE_DICE, _ALIKE_MM = 0.95, 4
@@ -107,11 +108,11 @@ def with_collapse(warp: Warp, postop: Volume, preop: Volume, cavity: Volume, sit
     grid = Grid.around(spots, spacing_mm, _AROUND_MM)
     fixed, moving = downsample(postop, grid), warp.resample(preop.smoothed(preop.grid.blur_for(spacing_mm)), grid)
     holes, hole = (resample(mask.with_data(mask.data.astype(np.uint8)), grid) for mask in (cavity, site))
-    wall_mm = max(_WALL_MM, postop.grid.spacing_mm.max() / 2)
-    used = (ndimage.distance_transform_edt(holes.data < 0.3, spacing_mm) > wall_mm) & (fixed.data * moving.data > 0)
-    if used.sum() < _FEWEST_VOXELS or not hole.data.any():
+    away_mm = ndimage.distance_transform_edt(holes.data < 0.3, spacing_mm) * (fixed.data * moving.data > 0)
+    used, plain = away_mm > _WALL_MM, away_mm > _ENHANCING_MM
+    if plain.sum() < _FEWEST_VOXELS or not hole.data.any():
         return warp
-    moving = moving.with_data(match_intensity(moving.data, fixed.data, used))
+    moving = moving.with_data(match_intensity(moving.data, fixed.data, plain))
     used &= ~_changed(fixed, moving)
     return warp.after(*fit_collapse(fixed, moving, hole, used)) if used.sum() >= _FEWEST_VOXELS else warp
 

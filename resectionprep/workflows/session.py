@@ -14,7 +14,15 @@ from resectionprep.bids.settings import Settings
 from resectionprep.interfaces.cavity import MendMask, SuppliedMask, ToNetworkGrid
 from resectionprep.interfaces.checks import Assess, CheckCavityMask, CheckRemoval, CheckRemovedMask, ComparePair
 from resectionprep.interfaces.parcellation import FillCavity
-from resectionprep.interfaces.registration import LikeT1w, MaskedSyN, RefitWarp, Rigid, ToReference, ToTemplateSpace
+from resectionprep.interfaces.registration import (
+    AfterCollapse,
+    LikeT1w,
+    MaskedSyN,
+    RefitWarp,
+    Rigid,
+    ToReference,
+    ToTemplateSpace,
+)
 from resectionprep.interfaces.remnants import ConnectomeNodes, Intersect, RemovedTissue
 from resectionprep.interfaces.reports import SessionReport
 from resectionprep.interfaces.scans import CheckContrast, FindFieldOfView
@@ -135,6 +143,8 @@ def _connect_estimated(workflow: Workflow, plan: Plan, settings: Settings) -> So
     )
     workflow.connect([(fill, removed, [("image", "preop"), ("collapse", "warp")])])
     workflow.connect(labelling, "outputnode.labels", removed, "labels")
+    if plan.template:
+        workflow.connect([(anatomy, Node(AfterCollapse(), "postop_to_template"), same("template_warp", "collapse"))])
     workflow.connect([(labelling, anatomy, same(*ANATOMY, source="outputnode"))])
     return []
 

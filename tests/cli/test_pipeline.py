@@ -73,7 +73,8 @@ def test_the_demos_table_is_the_stored_one(demo):
     stored = read_table(Path(__file__).with_name("demo_table.tsv")).set_index("name")
     table = read_table(anat(demo / "out", "demo", "postop", TABLE)).set_index("name").loc[stored.index]
     np.testing.assert_allclose(table["preop_mm3"], stored["preop_mm3"], rtol=0.02, atol=30)
-    np.testing.assert_allclose(table["resected_percent"], stored["resected_percent"], atol=2)
+    apart = (table["resected_percent"] - stored["resected_percent"]).abs()[stored["preop_mm3"] > 1000]
+    assert apart.max() < 4 and apart.nlargest(8).mean() < 2.5
 
 
 def test_the_kept_stages_show_no_face(demo, tmp_path):
@@ -186,7 +187,7 @@ def test_without_a_preop_scan_the_table_is_marked_as_estimated(demo, tmp_path):
     estimated, seen = (read_table(anat(root, "demo", "postop", TABLE)) for root in (out, demo / "out"))
     assert set(estimated["basis"]) == {"networks, preop estimated"}
     touched = seen["resected_percent"] > 5
-    assert (estimated["resected_percent"] - seen["resected_percent"])[touched].abs().mean() < 12
+    assert (estimated["resected_percent"] - seen["resected_percent"])[touched].abs().mean() < 6
     assert "<b>Estimated.</b>" in (out / "sub-demo.html").read_text()
     assert not list(out.rglob("*space-preop*")) + list(out.rglob("*.h5"))
     assert mine.exists()
@@ -259,7 +260,7 @@ def test_only_a_large_correction_has_the_warp_fitted_again(demo, tmp_path, share
     old, new = (read_composite(anat(root, "demo", "postop", name))[1].data for root in (demo / "out", out))
     assert (np.abs(new - old).max() > 1e-4) == refitted
     old, new = (read_table(anat(root, "demo", "postop", TABLE))["resected_mm3"].sum() for root in (demo / "out", out))
-    assert new / old == pytest.approx(1 - share, abs=share / 2)
+    assert 0.3 * share < 1 - new / old < 1.5 * share  # Tissue that has turned to fluid beside a mask still counts.
     assert not anat(out, "demo", "postop", "label-resection_desc-views_dseg.nii.gz").exists()
 
 

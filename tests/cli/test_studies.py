@@ -234,7 +234,8 @@ def test_ants_carries_the_mask_to_the_template_as_we_do(study, subject, session,
     transform = result(study, f"from-{session}_to-{MNI}_mode-image_xfm.h5", subject, session)
     theirs = ants.apply_transforms(ours, ants.image_read(str(result(study, mask, subject))), [str(transform)])
     assert ours.shape == GRID.shape
-    assert dice(ours.numpy() > 0, theirs.numpy() > 0.5) > 0.97
+    # Without a pre-op scan, ours also has the estimated peel of tissue around the cavity.
+    assert dice(ours.numpy() > 0, theirs.numpy() > 0.5) > (0.97 if session == "preop" else 0.93)
     centre = Volume.load(result(study, f"space-{MNI}_{MASK}", subject)).points().mean(0)
     assert (centre[0] > 0) == (facts(study / "out", subject)["Side"] == "right")
     assert np.linalg.norm([abs(centre[0]), *centre[1:]] - np.array([40, 0, -28])) < 12

@@ -125,7 +125,7 @@ def test_whole_real_brains_are_not_cut(data, name):
 def test_a_real_scan_without_its_vertex_accounts_for_all_of_its_cavity(data, tmp_path):
     assert job(data / "test/real_cavities", tmp_path, "--participant-label", "btp06") == 0
     summary, table = facts(tmp_path, "btp06"), read_table(anat(tmp_path, "btp06", "postop", TABLE))
-    assert table["resected_mm3"].sum() == pytest.approx(summary["VolumeMm3"], abs=1)
+    assert 1 <= table["resected_mm3"].sum() / summary["VolumeMm3"] < 1.3  # With the estimated collapse.
     assert table.loc[0, "resected_mm3"] < 0.25 * summary["VolumeMm3"]
     content = section_content("postop", qc.SessionResult.from_sidecar(summary), [], table, None)
     rows = {row["title"]: row for row in content["tables"][-1][1]}

@@ -71,8 +71,8 @@ def test_saved_transforms_move_a_mask_as_the_warp_does(tmp_path):
         assert dice(ours, blob.data > 0) < 0.8
 
 
-@pytest.mark.parametrize("rim_mm", [0, 4])
-def test_registration_recovers_tissue_that_fell_into_a_cavity(rim_mm):
+@pytest.mark.parametrize(("rim_mm", "least"), [(0, 0.92), (4, 0.92), (7, 0.75)])
+def test_registration_recovers_tissue_that_fell_into_a_cavity(rim_mm, least):
     """An enhancing rim has no match on the pre-op scan, and must not move the wall."""
     grid = Grid.around(GRID.corners(), 1.5)
     brain, centre = ball(grid, [8, -6, 6], 36), [18, -12, 9]
@@ -89,7 +89,7 @@ def test_registration_recovers_tissue_that_fell_into_a_cavity(rim_mm):
     assert np.abs(apply_affine(linear @ later, brain.points()) - brain.points()).mean() < 1
     warp = deformable(postop, preop, linear, cavity, brain)
     assert cavity.data.sum() < 0.75 * removed.data.sum()
-    assert dice(warp_mask(cavity, grid, warp.to_moving, warp.to_fixed).data, removed.data > 0) > 0.92
+    assert dice(warp_mask(cavity, grid, warp.to_moving, warp.to_fixed).data, removed.data > 0) > least
     assert warp.jacobian().data.min() > 0
     for carried, level in ((warp, "pass"), (Warp(linear, warp.backward, warp.forward), "warn")):
         measures = qc.pairs.warp_metrics(postop, preop, carried, brain, cavity)
