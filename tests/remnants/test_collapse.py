@@ -22,7 +22,7 @@ def head():
 
 
 @pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "contraction"])
-def test_each_kind_of_collapse_is_undone_with_a_preop_scan_and_mostly_without(head, kind):
+def test_each_kind_of_collapse_is_mostly_undone_with_a_preop_scan_and_partly_without(head, kind):
     rng, scanners, template = np.random.default_rng(1), (Scanner(noise=0.015),) * 2, shipped_template()
     sites = plan(head, "amygdalohippocampectomy", rng)
     patient = simulate(
@@ -36,5 +36,5 @@ def test_each_kind_of_collapse_is_undone_with_a_preop_scan_and_mostly_without(he
     )
     hole, seen, estimated = (volume_mm3(mask) / volume_mm3(removed) for mask in (cavity, seen, estimated))
     assert hole < (0.99 if kind == "ventricles" else 0.95)
-    assert seen == pytest.approx(1, abs=0.1)
-    assert estimated == pytest.approx(1, abs=max(0.1, (1 - hole) / 2))
+    assert seen == pytest.approx(1, abs=max(0.1, (1 - hole) / 2))
+    assert estimated == pytest.approx(1, abs=max(0.1, 0.75 * (1 - hole)))

@@ -84,7 +84,7 @@ def test_from_upload_to_corrected_mask_to_pdf(demo, app, page, tmp_path):
     assert (automatic ^ (voxels(anat(demo / "out", "demo", "postop", MASK)) > 0)).sum() < 0.01 * automatic.sum()
     expect(page.locator("h1")).to_contain_text("Right cavity of 3")
     table = read_table(download(page, "TSV", tmp_path / "first")).set_index("name")
-    percents = dict(zip(column(page, 1), map(float, column(page, 5)), strict=True))
+    percents = dict(zip(column(page, 1), (float(cell.split()[0]) for cell in column(page, 5)), strict=True))
     assert list(percents.values()) == sorted(percents.values(), reverse=True)
     assert percents["Right hippocampus"] == pytest.approx(table["resected_percent"]["Right-Hippocampus"], abs=0.06)
     page.get_by_role("button", name="Before").first.click()
