@@ -31,8 +31,8 @@ def main(argv: list[str] | None = None) -> int:
     prefer_onednn(argv is None)
     parser = Parser("resectionprep-demo", __doc__)
     parser.add_argument("dir", type=folder, help="gets the data set in bids/ and the results in out/")
-    about = "this many patients with outcomes, and the group level too; default: 15"
-    parser.add_argument("--cohort", type=int, nargs="?", const=15, metavar="N", help=about)
+    about = f"this many patients with outcomes, and the group level too; default: {_FEWEST}"
+    parser.add_argument("--cohort", type=int, nargs="?", const=_FEWEST, metavar="N", help=about)
     args = parser.parse_args(argv)
     job = [str(args.dir / "bids"), str(args.dir / "out"), *["-v"] * args.verbose]
     if code := execute(_make, args) or run.main([*job, "participant"]):
