@@ -64,7 +64,7 @@ def test_a_real_flair_and_t2w_land_where_the_same_visits_t1w_does(data, tmp_path
         places[name] = Warp.read_itk(*(anat(tmp_path / "out", "a", name, f"{e}_mode-image_xfm.h5") for e in ends))
     for name in ("FLAIR", "T2w"):
         off_mm = np.linalg.norm(places[name].to_moving(points) - places["T1w"].to_moving(points), axis=1)
-        assert off_mm.mean() < 1.5
+        assert off_mm.mean() < 1.7  # The FLAIR's is 1.45 to 1.48, by the processor.
 
 
 def test_a_second_operation_is_measured_alone_and_in_the_total(demo, tmp_path):
