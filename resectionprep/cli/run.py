@@ -60,7 +60,8 @@ def _participants(args: argparse.Namespace, settings: Settings, links: dict[str,
     from resectionprep.runner.workers import share_out
 
     selection, execution = common.selection(args), options(Execution, args)
-    Runner.of(execution), Planner(settings)  # Each refuses options that cannot work, before anything is written.
+    Runner.of(execution)  # It refuses options that cannot work, before anything is written.
+    planner = Planner(settings, tuple(links.values()))
     if args.antspynet_download and not args.segment_only:
         antspynet.download(args.antspynet_dir)
     prepare(settings, links)
@@ -69,7 +70,7 @@ def _participants(args: argparse.Namespace, settings: Settings, links: dict[str,
     if args.participant_label or (selection.postop_sessions and lacking == labels):
         lacking = []
     wanted = [label for label in labels if label not in lacking]
-    failures = share_out(wanted, partial(run_cohort, args.bids_dir, settings, selection), execution, args.out_dir)
+    failures = share_out(wanted, partial(run_cohort, planner, selection), execution, args.out_dir)
     pass_over(lacking, settings.out_dir)
     return exit_code(failures)
 

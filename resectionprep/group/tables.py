@@ -35,11 +35,6 @@ def stacked(cohort: list[Member], output: str, **changes: str) -> pd.DataFrame |
     return pd.concat([about.drop(columns="rating"), body, about["rating"]], axis=1)
 
 
-def long_table(cohort: list[Member]) -> pd.DataFrame:
-    """Every member's remnant table; rows of n/a for one that has none."""
-    return stacked(cohort, "volumes")
-
-
 @cache
 def _name_and_side(name: str, hemisphere: str) -> tuple[str, str]:
     """A region's or a tract's name without its side, and that side as "l" or "r"; empty if it has none."""

@@ -18,9 +18,11 @@ def _blend(cavity: Volume, postop: Volume) -> tuple[Box, np.ndarray]:
     return box, hole[box]
 
 
-def _mirrored(postop: Volume, cavity: Volume, to_template: np.ndarray, template: Template) -> tuple[Volume, np.ndarray]:
-    """The head's mirror image with the template in its cavity, and the template in the box of `_blend`."""
-    (box, weight), donor = _blend(cavity, postop), postop.data.copy()
+def _mirrored(
+    postop: Volume, box: Box, weight: np.ndarray, to_template: np.ndarray, template: Template
+) -> tuple[Volume, np.ndarray]:
+    """The head's mirror image with the template blended into its cavity, and the template in that `box`."""
+    donor = postop.data.copy()
     average = resample(template.head.moved(np.linalg.inv(to_template)), postop.grid.crop(box)).data
     donor[box] += weight * (average - donor[box])
     return postop.with_data(donor).moved(np.linalg.inv(to_template) @ MIRROR_X @ to_template), average
@@ -33,7 +35,8 @@ def estimate_collapse(postop: Volume, cavity: Volume, to_template: np.ndarray, t
     """
     warp = undeformed(np.eye(4), template.brain_of(to_template))
     if cavity.data.any():
-        (mirrored, _), hole = _mirrored(postop, cavity, to_template, template), dilated(cavity, 1)
+        mirrored, _ = _mirrored(postop, *_blend(cavity, postop), to_template, template)
+        hole = dilated(cavity, 1)
         for site in sites(hole, gap_mm=20):
             fitted = with_collapse(warp, postop, mirrored, hole, site)
             warp = fitted if sample(fitted.jacobian(), site.points()).mean() > 1 else warp
@@ -58,7 +61,8 @@ def fill_cavity(postop: Volume, cavity: Volume, to_template: np.ndarray, templat
     """
     if not cavity.data.any():
         return postop
-    (box, weight), (mirrored, average) = _blend(cavity, postop), _mirrored(postop, cavity, to_template, template)
+    box, weight = _blend(cavity, postop)
+    mirrored, average = _mirrored(postop, box, weight, to_template, template)
     local = postop.crop(box)
     warp = deformable(postop, mirrored, np.eye(4), dilated(cavity, 1), template.brain_of(to_template))
     filling, restored = warp.resample(mirrored, local.grid).data, postop.data.copy()

@@ -61,10 +61,10 @@ def recorded_options(out_dir: Path, label: str) -> tuple[Settings, Selection]:
 
 
 def run_cohort(
-    bids_dir: Path, settings: Settings, selection: Selection, labels: list[str], runner: Runner, listen: Listener
+    planner: Planner, selection: Selection, labels: list[str], runner: Runner, listen: Listener
 ) -> dict[str, Exception]:
-    """Process these subjects of a data set, and return the errors of those that failed."""
-    planner = Planner(settings, tuple(filter(None, (bids_dir, selection.preop_bids_dir))))
+    """Process these subjects of the planner's data set, and return the errors of those that failed."""
+    settings = planner.settings
     options = as_record(settings, selection)
     return run_participants(
         labels, lambda label: planner.plan(planner.find(label, selection)), settings, runner, listen, options
@@ -76,9 +76,9 @@ def run_subject(
 ) -> None:
     """Bring a subject's results up to date with the review folder, or raise the error that prevents it."""
     derivatives.ignore_extras(settings.out_dir)
-    for error in run_cohort(
-        bids_dir, settings, selection, [label], Runner.of(Execution(nprocs=nprocs)), listen
-    ).values():
+    runner = Runner.of(Execution(nprocs=nprocs))
+    planner = Planner(settings, tuple(filter(None, (bids_dir, selection.preop_bids_dir))))
+    for error in run_cohort(planner, selection, [label], runner, listen).values():
         raise error
 
 

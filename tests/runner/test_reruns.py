@@ -20,7 +20,7 @@ from resectionprep.bids.records import Record
 from resectionprep.bids.settings import Execution, Settings
 from resectionprep.errors import BadDataError
 from resectionprep.group.maps import place
-from resectionprep.group.tables import long_table, wide_table
+from resectionprep.group.tables import stacked, wide_table
 from resectionprep.remnants.table import read_table
 from resectionprep.runner.engine import Runner
 from resectionprep.runner.participants import run_participants
@@ -154,7 +154,7 @@ def test_an_edit_in_any_format_is_noticed_and_then_used(finished, ending):
     edited = edit(mask(finished.out), 0, ending)
     assert statuses(finished) == {"postop3m": "edited", "postop24m": "pass"}
     assert edited.name in cohort(finished)[0].remark
-    assert long_table(cohort(finished)).query("session == 'postop3m'")["resected_mm3"].isna().all()
+    assert stacked(cohort(finished), "volumes").query("session == 'postop3m'")["resected_mm3"].isna().all()
     assert not place(cohort(finished))
     assert finished.run("--cavity-masks", copied(finished)) == 0
     assert np.count_nonzero(voxels(mask(finished.out))) == original + 1
@@ -246,7 +246,7 @@ def test_a_huge_file_is_refused_by_its_header_alone(study, monkeypatch, shape):
 def assert_the_group_agrees_with_the_files(study, in_time, pending):
     """`pending` are the edits in the output folder that no run has used yet, as file: checksum."""
     listed = cohort(study)
-    long, row = long_table(listed), wide_table(listed, False).iloc[0]
+    long, row = stacked(listed, "volumes"), wide_table(listed, False).iloc[0]
     whole, first = Record(study.out, "a").page.exists(), {}
     for session in in_time:
         rows, cavity = long[long["session"] == session], mask(study.out, session)

@@ -10,7 +10,7 @@ from pathlib import Path
 from filelock import Timeout
 
 from resectionprep.errors import UsageError
-from resectionprep.networks.folder import UNFINISHED
+from resectionprep.networks.folder import UNFINISHED, read_manifest
 from resectionprep.system.files import atomic, copy, locked, write_json, write_text
 
 _NOTE = "resectionprep-train keeps checkpoints and patients' whole scans here, and removes them when it has finished.\n"
@@ -76,8 +76,9 @@ class Destination:
         write_json(self.folder / self.last, entries | {"settings": self.request})
 
     def adopt(self, staged: Path, **entries: object) -> None:
-        """Take over the networks of another model folder, and finish."""
-        for weights in staged.glob("*.npz"):
-            with atomic(self.folder / weights.name) as partial:
-                copy(weights, partial)
-        self.finish(**entries)
+        """Take over the networks of another model folder, and finish with its manifest and these `entries`."""
+        manifest = read_manifest(staged)
+        for name in manifest["networks"]:
+            with atomic(self.folder / f"{name}.npz") as partial:
+                copy(staged / f"{name}.npz", partial)
+        self.finish(**manifest, **entries)

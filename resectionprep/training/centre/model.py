@@ -52,9 +52,9 @@ def train_model(
     destination.begin()
     done = read_manifest(staged)["networks"] if (staged / "model.json").exists() else {}
     recipe.train([name for name in recipe.NETWORKS if name not in done], train, validation, method, staged)
-    manifest = read_manifest(staged)
+    entries = {}
     if method.start and recipe is compact:
         held_out = [case for session, case in cases.items() if session.subject in split.test]
         log.info("Comparing the tuned model with the one that it started from")
-        manifest["comparison"] = compare(method.start, staged, held_out, (held_out or train) * final)
-    destination.adopt(staged, **manifest)
+        entries["comparison"] = compare(method.start, staged, held_out, (held_out or train) * final)
+    destination.adopt(staged, **entries)

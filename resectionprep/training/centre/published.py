@@ -7,7 +7,7 @@ from resectionprep.cavity.encoding import VIEWS
 from resectionprep.cavity.published import SLICING
 from resectionprep.networks.deepresection import read_published
 from resectionprep.networks.efficientnet import EfficientUNet
-from resectionprep.networks.folder import read_manifest, save_network
+from resectionprep.networks.folder import save_network
 from resectionprep.system.files import digest, require_file
 from resectionprep.training.centre.destination import Destination
 
@@ -27,5 +27,5 @@ def import_published(folder: Path, model_dir: Path) -> None:
             staged = destination.work / "networks"
             for view, file in files.items():
                 save_network(staged, view, EfficientUNet(), read_published(file), [])
-            destination.adopt(staged, **read_manifest(staged), **SLICING)
+            destination.adopt(staged, **SLICING)
     log.info("Use the networks with --cavity-model %s", model_dir)
