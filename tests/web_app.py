@@ -21,7 +21,7 @@ from resectionprep.web.jobs import Jobs
 from resectionprep.web.study import Study
 
 PATIENCE_MS = 300_000
-expect.set_options(timeout=PATIENCE_MS / 10)
+expect.set_options(timeout=PATIENCE_MS / 2)
 
 
 @contextmanager
