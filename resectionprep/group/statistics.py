@@ -89,10 +89,29 @@ def effect(y: np.ndarray, measure: np.ndarray, covariates: np.ndarray, binary: b
     return Effect(found.slope / scale, found.low / scale, found.high / scale, found.p, found.method)
 
 
+@dataclass(frozen=True, eq=False)
+class Adjustment:
+    """The linear effect of covariates on measures: `slopes` (covariates, *measures) around their `centre`."""
+
+    centre: np.ndarray
+    slopes: np.ndarray
+
+    @classmethod
+    def fit(cls, values: np.ndarray, covariates: np.ndarray) -> "Adjustment":
+        """Both have a row for each subject. Covariates may be constant, or depend on one another."""
+        centre, scale = covariates.mean(0), covariates.std(0)
+        scale = np.where(scale > 1e-9, scale, np.inf)
+        solver = np.linalg.pinv((covariates - centre) / scale, 1e-7) / scale[:, None]
+        return cls(centre, np.tensordot(solver.astype(values.dtype), values - values.mean(0), 1))
+
+    def apply(self, values: np.ndarray, covariates: np.ndarray) -> np.ndarray:
+        """The values of any subjects, as they would be with the covariates at their centre."""
+        return values - np.tensordot((covariates - self.centre).astype(values.dtype), self.slopes, 1)
+
+
 def unexplained(values: np.ndarray, covariates: np.ndarray) -> np.ndarray:
     """What is left of each column of `values` after linear regression on the `covariates`."""
-    basis = independent(covariates).astype(values.dtype)
-    return values - basis @ (basis.T @ values) / len(values)
+    return Adjustment.fit(values, covariates).apply(values, covariates) - values.mean(0)
 
 
 def _residuals(y: np.ndarray, covariates: np.ndarray, binary: bool) -> np.ndarray:

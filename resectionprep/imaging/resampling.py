@@ -15,12 +15,19 @@ POINTS_AT_ONCE = 100_000
 
 def resample(volume: Volume, grid: Grid, order: int = 1) -> Volume:
     """Interpolate onto `grid`: order 0 keeps the data type, higher orders give float32."""
+    from resectionprep.imaging.kernels import linear_on_grid
+
     data, planes = np.empty(grid.shape, np.float32 if order else volume.data.dtype), 16
+    compiled = order == 1 and volume.data.size
+    source = volume.data.astype(np.float32, copy=False) if compiled else volume.data
 
     def fill(first: int) -> None:
         slab = (slice(first, first + planes), slice(None), slice(None))
         matrix = (np.linalg.inv(volume.affine) @ grid.crop(slab).affine)[:3]
-        ndimage.affine_transform(volume.data, matrix, output=data[slab], order=order, mode="grid-constant")
+        if compiled:
+            linear_on_grid(source[..., None], matrix, data[slab])
+        else:
+            ndimage.affine_transform(source, matrix, output=data[slab], order=order, mode="grid-constant")
 
     in_parallel(fill, range(0, grid.shape[0], planes))
     return Volume(data, grid.affine)
@@ -71,7 +78,9 @@ def by_chunks(function: Callable[[np.ndarray], np.ndarray], points: np.ndarray) 
 
 
 def sample(volume: Volume, points: np.ndarray, order: int = 1, mode: str = "grid-constant") -> np.ndarray:
-    """Values at world `points` (..., 3)."""
+    """Values at world `points` (..., 3). The `mode` "nearest" continues the edge."""
+    if order == 1:
+        return sample_channels(volume.with_data(volume.data[..., None]), points, mode == "nearest")[..., 0]
     to_voxels, output = np.linalg.inv(volume.affine)[:3], np.float32 if order else None
 
     def read(chunk: np.ndarray) -> np.ndarray:
@@ -81,13 +90,22 @@ def sample(volume: Volume, points: np.ndarray, order: int = 1, mode: str = "grid
     return by_chunks(read, points)
 
 
-def sample_channels(volume: Volume, points: np.ndarray) -> np.ndarray:
-    """Linear interpolation (n, channels) of data (*shape, channels) at `points` (n, 3). The edge is continued."""
-    rows = volume.data.reshape(-1, volume.data.shape[-1])
-    total = np.zeros((len(points), rows.shape[1]), np.float32)
-    for index, weight in neighbours(volume.grid, points):
-        total += rows.take(index, axis=0) * weight[:, None]
-    return total
+def sample_channels(volume: Volume, points: np.ndarray, continued: bool = True) -> np.ndarray:
+    """Linear interpolation (..., channels) of data (*shape, channels) at `points` (..., 3).
+
+    The edge is `continued`, or else fades to 0.
+    """
+    from resectionprep.imaging.kernels import linear_at_points
+
+    data, to_voxels = volume.data.astype(np.float32, copy=False), np.linalg.inv(volume.affine.astype(float))[:3]
+
+    def read(chunk: np.ndarray) -> np.ndarray:
+        values = np.zeros((len(chunk), data.shape[-1]), np.float32)
+        if data.size:
+            linear_at_points(data, to_voxels, chunk.astype(float, copy=False), continued, values)
+        return values
+
+    return by_chunks(read, points)
 
 
 def in_view(grid: Grid, points: np.ndarray) -> np.ndarray:

@@ -9,14 +9,14 @@ import numpy as np
 from nibabel.affines import apply_affine
 
 from resectionprep.imaging.itk import FLIP, apply_transform, read_composite, to_ants
-from resectionprep.imaging.resampling import POINTS_AT_ONCE, by_chunks, resample, sample, sample_channels, sample_labels
+from resectionprep.imaging.resampling import POINTS_AT_ONCE, resample, sample, sample_channels, sample_labels
 from resectionprep.imaging.volume import Grid, Volume
 from resectionprep.system.resources import in_parallel
 
 
 def displace(field: Volume, points: np.ndarray) -> np.ndarray:
     """`points` (..., 3) moved by a displacement field (*shape, 3), which is 0 at the edge of its grid."""
-    return by_chunks(lambda chunk: chunk + sample_channels(field, chunk), points)
+    return points + sample_channels(field, points)
 
 
 def inverse_of(field: Volume, steps: int = 10) -> Volume:

@@ -1,6 +1,7 @@
 """The bundled parcellator."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from nibabel.affines import apply_affine
@@ -28,9 +29,6 @@ from resectionprep.system.resources import in_parallel
 WEIGHTS = DATA / "parcellator/parcellator.npz"
 _GREY = [TISSUES.index(tissue) for tissue in GREY]
 _MEMBERS = [np.flatnonzero(kind == TISSUE_OF_STRUCTURE) for kind in range(len(TISSUES))]
-# The channels of a mirrored head's output, in the order of the unmirrored one's.
-_UNMIRROR = np.arange(encoding.OUTPUTS)
-_UNMIRROR[encoding.TISSUE_CHANNELS] = np.roll(_UNMIRROR[encoding.TISSUE_CHANNELS], 4 * len(TISSUES))
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,20 +52,22 @@ def _predict(image: np.ndarray, network: Network) -> tuple[Volume, list[Volume],
 
     They are the mean for the head and its mirror, so that neither side is favoured.
     """
-    plain, mirrored = (raw_logits(network, encoding.encode(image[::step], FINE)[None])[0, ::step] for step in (1, -1))
     members = [encoding.STRUCTURE_CHANNELS.start + numbers for numbers in _MEMBERS]
-    tissues = np.empty((*FINE.shape, len(TISSUES)), np.float32)
-    structures = [np.empty((*COARSE.shape, len(numbers)), np.float32) for numbers in members]
+    tissues = np.zeros((*FINE.shape, len(TISSUES)), np.float32)
+    structures = [np.zeros((*COARSE.shape, len(numbers)), np.float32) for numbers in members]
+    right = Volume(np.zeros(COARSE.shape, np.float32), COARSE.affine)
 
-    def combine(plane: int) -> None:
-        mean = (plain[plane].astype(np.float32) + mirrored[plane].astype(np.float32).take(_UNMIRROR, axis=-1)) / 2
-        tissues[2 * plane : 2 * plane + 2] = encoding.tissue_logits(mean[None])
+    def add(output: np.ndarray, step: int, plane: int) -> None:
+        half = output[plane].astype(np.float32, copy=False) / 2
+        tissues[2 * plane : 2 * plane + 2] += encoding.tissue_logits(half[None])[::step]
+        right.data[plane] += step * half[..., encoding.RIGHT_CHANNEL]
         for scores, numbers in zip(structures, members, strict=True):
-            scores[plane] = mean.take(numbers, axis=-1)
+            scores[plane] += half.take(numbers, axis=-1)
 
-    in_parallel(combine, range(len(plain)))
-    sides = [output[..., encoding.RIGHT_CHANNEL].astype(np.float32) for output in (plain, mirrored)]
-    right = Volume(sides[0] - sides[1], COARSE.affine)
+    for step in (1, -1):  # One at a time: each answer is 300 MB.
+        output = raw_logits(network, encoding.encode(image[::step], FINE)[None])[0, ::step]
+        in_parallel(partial(add, output, step), range(len(output)))
+        del output
     return Volume(tissues, FINE.affine), [Volume(scores, COARSE.affine) for scores in structures], right
 
 

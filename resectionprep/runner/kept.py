@@ -2,16 +2,17 @@
 
 Each node gets a checksum of the software, its own settings, the content of its files, and the checksums of the nodes
 before it. A stage that is `kept` leaves a zip of its outputs in `stages/`, with that checksum as the zip's comment.
+Each file in it is gzipped by ISA-L, which is several times as fast as the zip's own zlib.
 """
 
 import json
-import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
-from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
+from zipfile import BadZipFile, ZipFile
 
 import networkx as nx
+from isal import igzip
 from nipype.interfaces.base import isdefined
 
 from resectionprep.runner.staleness import software_digest
@@ -44,10 +45,10 @@ def add_checksums(graph: nx.DiGraph) -> dict[Any, str]:
 
 def save(outputs: dict[str, Any], checksum: str, archive: Path) -> None:
     remove_partials(archive)
-    with atomic(archive) as partial, ZipFile(partial, "w", ZIP_DEFLATED, compresslevel=1) as packed:
+    with atomic(archive) as partial, ZipFile(partial, "w") as packed:
 
         def add(path: str) -> str:
-            packed.write(path, Path(path).name)
+            packed.writestr(f"{Path(path).name}.gz", igzip.compress(Path(path).read_bytes(), 1, mtime=0))
             return Path(path).name
 
         index = {name: _with_paths(value, add) for name, value in outputs.items() if isdefined(value)}
@@ -61,9 +62,11 @@ def restore(archive: Path, checksum: str, folder: Path) -> dict[str, Any] | None
         with ZipFile(archive) as packed:
             if packed.comment != checksum.encode():
                 return None
-            packed.extractall(folder)
+            folder.mkdir(parents=True, exist_ok=True)
+            for name in set(packed.namelist()) - {_INDEX}:
+                (folder / Path(name).stem).write_bytes(igzip.decompress(packed.read(name)))
             index = json.loads(packed.read(_INDEX))
-    except (FileNotFoundError, BadZipFile, zlib.error, KeyError, EOFError):
+    except (FileNotFoundError, BadZipFile, KeyError, EOFError):
         return None
     return {name: _with_paths(value, lambda file: str(folder / Path(file).name)) for name, value in index.items()}
 

@@ -14,7 +14,7 @@ PACKAGE = DATA.parent
 _STAGES = {
     "data": (),
     "system": (),
-    "imaging": ("antspyx", "nibabel", "numpy", "scipy"),
+    "imaging": ("antspyx", "nibabel", "numba", "numpy", "scipy"),
     "networks": ("keras", "tensorflow"),
     "parcellation": ("antspynet",),
     **dict.fromkeys(("registration", "cavity", "qc", "interfaces"), ()),

@@ -1,7 +1,6 @@
 """Writing files so that a reader never sees half of one, and never into the input."""
 
 import errno
-import gzip
 import hashlib
 import json
 import os
@@ -15,6 +14,7 @@ from functools import cache, lru_cache
 from pathlib import Path
 
 from filelock import FileLock, SoftFileLease
+from isal.igzip import IGzipFile
 
 from resectionprep.errors import MissingInputError, UsageError
 
@@ -114,7 +114,7 @@ def copy(source: Path, target: Path) -> None:
     if target.suffix != ".gz" or source.suffix == ".gz":
         shutil.copyfile(source, target)
         return
-    with source.open("rb") as plain, target.open("wb") as file, gzip.GzipFile("", "wb", 2, file, mtime=0) as packed:
+    with source.open("rb") as plain, target.open("wb") as file, IGzipFile("", "wb", 2, file, mtime=0) as packed:
         shutil.copyfileobj(plain, packed, 2**22)
 
 

@@ -81,7 +81,7 @@ def test_the_kept_stages_show_no_face(demo, tmp_path):
     sidecar, images = facts(demo / "out", "demo"), []
     for archive in (demo / "out/stages/sub-demo").iterdir():
         shutil.unpack_archive(archive, tmp_path / archive.stem)
-        images += (tmp_path / archive.stem).glob("*.nii")
+        images += (tmp_path / archive.stem).glob("*.nii.gz")
     assert len(images) == 9
     for image in images:
         to_template = np.array(sidecar["PreopToTemplate" if image.parent.name[:3] == "pre" else "PostopToTemplate"])

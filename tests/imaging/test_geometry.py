@@ -40,6 +40,19 @@ def test_every_way_of_resampling_keeps_an_object_where_it_is(seed):
     np.testing.assert_allclose(labels.points().mean(0), blob.points().mean(0), atol=0.5)
 
 
+@given(seeds, st.sampled_from(["grid-constant", "nearest"]))
+def test_the_compiled_interpolation_is_scipys(seed, mode):
+    """Also beyond the edge, for an array in any order, and on a single plane."""
+    rng = np.random.default_rng(seed)
+    data = rng.random(rng.integers(1, 7, 3), np.float32).transpose(rng.permutation(3))[::-1]
+    volume, grid = Volume(data, pose(seed)), Grid((9, 10, 11), pose(seed) @ pose(seed // 2) @ np.diag([0.8] * 3 + [1]))
+    voxels = np.moveaxis(apply_affine(np.linalg.inv(volume.affine), grid.points()), -1, 0)
+    found = [sample(volume, grid.points(), mode=mode), *[resample(volume, grid).data] * (mode != "nearest")]
+    for values in found:
+        np.testing.assert_allclose(values, ndimage.map_coordinates(data, voxels, order=1, mode=mode), atol=1e-4)
+    assert sample(volume, np.array([[np.nan, 0, 0], [np.inf, -1e30, 0]])).tolist() == [0, 0]
+
+
 def test_block_means_lie_on_the_coarser_grid():
     np.testing.assert_allclose(block_mean(GRID.coordinates()[1]), GRID.coarser(2).coordinates()[1])
 
