@@ -4,6 +4,7 @@ import os
 import sys
 
 from resectionprep.system.notices import QuietTensorFlow
+from resectionprep.system.resources import prefer_onednn
 
 __version__ = "0.2.0"
 
@@ -11,3 +12,4 @@ __version__ = "0.2.0"
 os.environ["NIPYPE_NO_ET"] = os.environ["NO_ET"] = "1"
 if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") != "0":
     sys.meta_path.insert(0, QuietTensorFlow)
+prefer_onednn(without_training=False)

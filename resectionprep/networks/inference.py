@@ -8,7 +8,7 @@ from functools import lru_cache
 import numpy as np
 
 from resectionprep.networks.folder import Network
-from resectionprep.system.resources import has_bfloat16
+from resectionprep.system.resources import processor_has
 
 
 @contextmanager
@@ -31,7 +31,7 @@ def prefers_bfloat16() -> bool:
         return False
     import tensorflow as tf
 
-    return has_bfloat16() and not tf.config.list_physical_devices("GPU")
+    return processor_has("avx512_bf16") and not tf.config.list_physical_devices("GPU")
 
 
 @lru_cache(maxsize=8)

@@ -46,10 +46,10 @@ def available_memory_gb() -> float:
 
 
 @cache
-def has_bfloat16() -> bool:
-    """Whether the processor multiplies bfloat16 itself. Emulated, it is slower than float32."""
+def processor_has(instructions: str) -> bool:
+    """`instructions` is one of the flags in /proc/cpuinfo."""
     processor = Path("/proc/cpuinfo")
-    return processor.exists() and "avx512_bf16" in processor.read_text()
+    return processor.exists() and instructions in processor.read_text().split()
 
 
 def limit_threads(cores: int | None = None) -> None:
@@ -60,12 +60,12 @@ def limit_threads(cores: int | None = None) -> None:
     )
 
 
-def prefer_onednn(own_process: bool) -> None:
-    """On a processor with AVX2 alone, oneDNN is off unless asked for, and runs the networks twice as fast.
+def prefer_onednn(without_training: bool) -> None:
+    """TensorFlow leaves oneDNN off on older processors, where it runs the networks twice as fast.
 
-    It makes training there many times slower, so it is only for a command that has a process of its own.
+    Without AVX-512 it makes training many times slower, so there it is only for a process `without_training`.
     """
-    if own_process:
+    if without_training or processor_has("avx512f"):
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 
 
