@@ -1,11 +1,12 @@
-"""The classifier on the 110 IXI heads: a real label, shuffled labels and simulated atrophy; and its speed."""
+"""The classifier on the IXI heads: real labels, shuffled labels and two simulated diseases; and its speed."""
 
 import os
 import subprocess
 import sys
 import tempfile
 import time
-from dataclasses import replace
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,44 +15,52 @@ from atrophy import deform
 from common import arguments, command, judge, link_subject, show
 
 from resectionprep.imaging.conform import Source
-from resectionprep.imaging.template import template_labels
-from resectionprep.imaging.volume import Volume
-from resectionprep.parcellation.regions import HIPPOCAMPUS
 from resectionprep.registration.mni import template_file
-from resectionprep.system.resources import limit_threads
-from resectionprep.tle.fitting import Trained, fit
-from resectionprep.tle.planes import read_planes
-from resectionprep.tle.protocol import PRESETS
 
-CASES, LOSS = 40, (0.15, 0.35)
+RIGHT = 18  # Of the 54 heads with a small hippocampus.
 
 
-def make_data(data, work):
-    """Two BIDS data sets: the IXI heads as they are, and those that have labels with atrophy or a sham."""
-    scans = pd.read_csv(data / "scans.tsv", sep="\t").query("t1w.str.contains('/ixi', na=False)")
-    scans["label"] = scans.t1w.str.extract(r"(ixi\d+)")
-    scans = scans.sort_values("label").set_index("label")
-    rng = np.random.default_rng(1)
-    for label, scan in scans.t1w.items():
-        link_subject(work / "real", label, preop=data / scan)
-    real = scans[["age", "sex"]].assign(age_group=np.where(scans.age > scans.age.median(), "older", "younger"))
-    real.loc[real.age.isna(), "age_group"] = "n/a"
-    real["shuffled"] = rng.permutation(np.arange(len(real)) % 2)
-    real["unbalanced"] = rng.permutation(np.arange(len(real)) % 4 == 0).astype(int)
+def make_head(data, work, seed, row):
+    label, head = row
+    volumes = (Source.open(data / name).read() for name in (head.t1w, head.labels))
+    image, losses = deform(*volumes, head.disease, head.side, np.random.default_rng([1, seed]))
+    link_subject(work / "bids", label, preop=image.save(work / f"scans/{label}.nii.gz"))
+    return losses
 
-    labelled, rows = scans.dropna(subset="labels"), {}
-    for (label, scan), rank in zip(labelled.iterrows(), rng.permutation(len(labelled)), strict=True):
-        path, sham = work / f"scans/{label}.nii.gz", rank >= CASES
-        volumes = (Source.open(data / name).read() for name in (scan.t1w, scan.labels))
-        image, loss = deform(*volumes, rng.uniform(*LOSS), sham, rng)
-        path.parent.mkdir(exist_ok=True)
-        image.save(path)
-        link_subject(work / "simulated", label, preop=path)
-        size = "n/a" if sham else "marked" if loss > np.mean(LOSS) else "mild"
-        rows[label] = {"group": "sham" if sham else "atrophy", "size": size, "loss": round(loss, 3)}
-    for name, table in (("real", real), ("simulated", pd.DataFrame(rows).T)):
-        table = table.rename(index="sub-{}".format).rename_axis("participant_id")
-        table.to_csv(work / name / "participants.tsv", sep="\t", na_rep="n/a")
+
+def make_heads(data, work):
+    """Half of the labelled heads get shams. Each of the others is there twice, once with each disease."""
+    scans = pd.read_csv(data / "scans.tsv", sep="\t").query("t1w.str.contains('/ixi', na=False) and labels.notna()")
+    scans = scans.set_index(scans.t1w.str.extract(r"(ixi\d+)")[0]).sort_index().sample(frac=1, random_state=1)
+    shams, patients = scans[: len(scans) // 2].assign(side="left"), scans[len(scans) // 2 :].assign(side="left")
+    sides = np.where(np.arange(len(patients)) < RIGHT, "right", "left")
+    groups = {"sham": shams, "hippocampal": patients.assign(side=sides), "spread": patients}
+    heads = pd.concat(part.assign(disease=name).rename(index=f"{{}}{name}".format) for name, part in groups.items())
+    (work / "scans").mkdir(parents=True, exist_ok=True)
+    with ProcessPoolExecutor(2) as pool:
+        losses = pool.map(partial(make_head, data, work), range(len(heads)), heads.iterrows())
+        losses = pd.DataFrame(losses, heads.index)
+    heads[["age", "sex", "disease", "side"]].join(losses).to_csv(work / "heads.tsv", sep="\t")
+
+
+def write_labels(work):
+    """A column for each question, with 1 for the positive class. No question has a head twice."""
+    heads, rng = pd.read_csv(work / "heads.tsv", sep="\t", index_col=0), np.random.default_rng(1)
+    sham, small, left = heads.disease == "sham", heads.disease == "hippocampal", heads.side == "left"
+    questions = {
+        "spread": (~sham, ~small),
+        "hippocampal": (small, (sham | small) & left),
+        "either_side": (small, sham | small),
+        "left": (left, small),
+        "older": (heads.age > heads.age[~small].median(), ~small & heads.age.notna()),
+        "shuffled": (rng.random(len(heads)) < 0.5, ~small),
+        "unbalanced": (rng.random(len(heads)) < 0.25, ~small),
+    }
+    table = heads[["age", "sex"]].assign(
+        **{name: np.where(who, 1 * yes, np.nan) for name, (yes, who) in questions.items()}
+    )
+    table = table.rename(index="sub-{}".format).rename_axis("participant_id")
+    table.to_csv(work / "bids/participants.tsv", sep="\t", na_rep="n/a")
 
 
 def timed(*words):
@@ -61,88 +70,81 @@ def timed(*words):
     return time.monotonic() - began
 
 
-def study(work, name, column, positive, *options):
-    """Run the quick protocol, and return its folder, its AUC's row and its seconds."""
-    words = (work / name, work / f"{name}-out")
-    timed(*words, "participant")
-    seconds = timed(*words, "group", "--quick", "--label-column", column, "--positive", positive, *options)
-    folder = work / f"{name}-out/group/{column}" / ("dag-cnn" if "dag-cnn" in options else "cnn")
-    print(f"{folder.relative_to(work)}: {seconds:.0f} s")
-    show(metrics := pd.read_csv(folder / "metrics.tsv", sep="\t", index_col="metric"))
-    show(pd.read_csv(folder / "comparison.tsv", sep="\t").query("metric == 'auc'"))
-    return folder, metrics.loc["auc"], seconds
+def study(args, column, *options, architecture="whole-map"):
+    """Each method's mean AUC, with the null's mean, p and the seconds that the study took."""
+    words = (args.work / "bids", args.work / "out", "group", "--label-column", column, "--positive", 1)
+    seconds = timed(*words, "--architecture", architecture, *options)
+    folder = args.work / f"out/group/{column}/{architecture}"
+    auc = pd.read_csv(folder / "metrics.tsv", sep="\t", index_col="metric").loc["auc"]
+    methods = pd.read_csv(folder / "comparison.tsv", sep="\t", index_col="method").query("metric == 'auc'")["mean"]
+    found = pd.concat([auc, methods, pd.Series({"s": seconds})])
+    show(found.to_frame(f"{column}, {architecture}").T)
+    return found
 
 
-def age(data, work):
-    _, auc, seconds = study(work, "real", "age_group", "older")
-    return [("older against younger, AUC", auc["mean"], ">=", 0.8), ("--quick (s)", seconds, "<=", 600)]
+ROUNDS = ("--repeats", 30, "--permutations", 20)
 
 
-def chance(data, work):
-    targets = []
+def diseases(args):
+    spread, *others = (study(args, column, *ROUNDS) for column in ("spread", "hippocampal", "either_side", "left"))
+    least = {"left hippocampal atrophy": 0.98, "atrophy on either side": 0.98, "left against right": 0.95}
+    return [
+        ("spread-out loss, AUC", spread["mean"], ">=", 0.85),
+        ("above hippocampal volumes by", spread["mean"] - spread["hippocampal volumes"], ">=", 0.2),
+        ("above the linear model by", spread["mean"] - spread["linear model"], ">=", 0),
+        *((f"{name}, AUC", found["mean"], ">=", auc) for (name, auc), found in zip(least.items(), others, strict=True)),
+    ]
+
+
+def chance(args):
+    plain, adjusted = (study(args, "older", *ROUNDS, *more) for more in ((), ("--covariates", "age")))
+    targets = [
+        ("older against younger, AUC", plain["mean"], ">=", 0.8),
+        ("adjusted for age, p", adjusted["p"], ">=", 0.05),
+    ]
     for column in ("shuffled", "unbalanced"):
-        _, auc, _ = study(work, "real", column, 1, "--maps", "smoothed")
-        targets += [(f"{column}, p", auc["p"], ">=", 0.05)]
-        targets += [(f"{column}, null AUC off 0.5 by", abs(auc["null_mean"] - 0.5), "<=", 0.07)]
+        found = study(args, column, *ROUNDS)
+        targets += [(f"{column}, p", found["p"], ">=", 0.05)]
+        targets += [(f"{column}, null AUC off 0.5 by", abs(found["null_mean"] - 0.5), "<=", 0.07)]
     return targets
 
 
-def atrophy(data, work):
-    labels, targets = template_labels(), []
-    hippocampus = labels.with_data(labels.data == HIPPOCAMPUS["L"]).points()
-    for architecture in ("cnn", "dag-cnn"):
-        options = ("--architecture", architecture, "--subgroups", "size")
-        folder, auc, _ = study(work, "simulated", "group", "atrophy", *options)
-        targets += [(f"{architecture}: p", auc["p"], "<=", 0.05)]
-        for path in sorted(folder.glob("maps/*_evidence.nii.gz")):
-            evidence = Volume.load(path)
-            peak = evidence.with_data(evidence.data == evidence.data.max()).points().mean(0)
-            away_mm = np.linalg.norm(hippocampus - peak, axis=1).min()
-            layer = path.name.split("_")[1].removeprefix("desc-")
-            targets += [(f"{architecture}, {layer}: peak to the left hippocampus (mm)", away_mm, "<=", 8)]
+def published(args):
+    """One plane and one setting. The time is scaled to 10 repeats and 20 shuffles."""
+    targets, rounds = [], ("--repeats", args.repeats, "--permutations", args.permutations, "--maps", "smoothed")
+    for name, rate in (("cnn", 0.0006), ("dag-cnn", 0.0004)):
+        found = study(args, "hippocampal", "--planes", -21, "--learning-rates", rate, *rounds, architecture=name)
+        minutes = found["s"] / 60 * 31 / (args.repeats + args.permutations + 1)
+        targets += [(f"{name}, AUC", found["mean"], ">=", 0.9), (f"{name}, minutes", minutes, "<=", 30)]
     return targets
 
 
 SYN = "import sys, ants; ants.registration(*map(ants.image_read, sys.argv[1:]), 'SyN')"
 
 
-def maps_speed(data, work):
+def maps_speed(args):
     """Whole processes, from a cold start."""
-    template, rows = template_file(data / "templateflow"), {}
-    for scan in sorted(data.glob("test/heads_1mm/*_T1w.nii.gz")):
+    os.environ["TEMPLATEFLOW_HOME"], rows = str(args.data / "templateflow"), {}
+    for scan in sorted(args.data.glob("test/heads_1mm/*_T1w.nii.gz")):
         with tempfile.TemporaryDirectory() as folder:
             link_subject(Path(folder, "bids"), "01", preop=scan)
             ours, began = timed(f"{folder}/bids", f"{folder}/out", "participant"), time.monotonic()
-            subprocess.run([sys.executable, "-c", SYN, template, scan], check=True, env=os.environ | {"TMPDIR": folder})
+            words = [sys.executable, "-c", SYN, template_file(), scan]
+            subprocess.run(words, check=True, env=os.environ | {"TMPDIR": folder})
             rows[scan.name] = {"maps": ours, "SyN": time.monotonic() - began}
     show(table := pd.DataFrame(rows).T)
     return [("maps over SyN", (table["maps"] / table["SyN"]).max(), "<=", 0.5)]
 
 
-def fit_speed(data, work):
-    """Two steps of each published network, once its graph is traced."""
-    limit_threads()
-    paths, targets = sorted(work.glob("real-out/sub-*/*/anat/*desc-smoothed*.nii.gz"))[:48], []
-    planes, labels = np.concatenate([read_planes(path, (-21,), 1) for path in paths]), np.arange(32) % 2
-    for name, protocol in PRESETS.items():
-        setting, seconds, answers = replace(protocol.settings[0], epochs=1), [], []
-        for fast in (False, True):
-            fit(planes[:16], labels[:16], setting, 1, fast)
-            began = time.monotonic()
-            weights = fit(planes[:32], labels, setting, 1, fast)
-            seconds.append(time.monotonic() - began)
-            answers.append(Trained(setting.network, weights).probabilities(planes[32:]))
-        print(f"{name}: {seconds[0] / 2:.2f} s a step with Keras's layers, {seconds[1] / 2:.2f} s with ours")
-        print(f"Probabilities from {answers[0].min():.3f} to {answers[0].max():.3f}")
-        targets += [(f"{name}: times as fast", seconds[0] / seconds[1], ">=", 2)]
-        targets += [(f"{name}: probabilities differ by", np.abs(np.subtract(*answers)).max(), "<=", 0.001)]
-    return targets
-
-
 if __name__ == "__main__":
-    parser, parts = arguments(__doc__), {part.__name__: part for part in (age, chance, atrophy, maps_speed, fit_speed)}
+    parser, parts = arguments(__doc__), {part.__name__: part for part in (diseases, chance, published, maps_speed)}
     parser.add_argument("--only", nargs="*", choices=parts, default=parts)
+    parser.add_argument("--repeats", type=int, default=10, help="for the published networks")
+    parser.add_argument("--permutations", type=int, default=20, help="for the published networks")
     args = parser.parse_args()
-    if not (args.work / "simulated/participants.tsv").exists():
-        make_data(args.data, args.work)
-    sys.exit(judge([row for name in args.only for row in parts[name](args.data, args.work)]))
+    if not (args.work / "heads.tsv").exists():
+        make_heads(args.data, args.work)
+    if not (args.work / "bids/participants.tsv").exists():
+        timed(args.work / "bids", args.work / "out", "participant")
+        write_labels(args.work)
+    sys.exit(judge([row for name in args.only for row in parts[name](args)]))

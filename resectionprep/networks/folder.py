@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 FORMAT_VERSION = 2
 UNFINISHED = "unfinished"
 _MOST_BYTES, _LARGEST_SIZE = 2**30, 1024
-_DAMAGE = (ValueError, KeyError, TypeError, AttributeError, EOFError, TokenError, zlib.error, zipfile.BadZipFile)
+DAMAGE = (ValueError, KeyError, TypeError, AttributeError, EOFError, TokenError, zlib.error, zipfile.BadZipFile)
 
 
 class Architecture(Protocol):
@@ -61,6 +61,22 @@ def read_manifest(folder: Path) -> dict:
     return content
 
 
+def require_checksum(path: Path, sha256: str) -> None:
+    if not path.is_file() or digest(path) != sha256:
+        raise BadDataError(f"{path} is missing or damaged: its checksum is not model.json's.")
+
+
+def read_arrays(path: Path) -> dict[str, np.ndarray]:
+    """The arrays of an `.npz` by name, as float32. A file that holds anything else raises one of `DAMAGE`."""
+    with np.load(path, allow_pickle=False) as file:
+        if sum(member.file_size for member in file.zip.infolist()) > _MOST_BYTES:
+            raise ValueError("it unpacks to over 1 GB")
+        arrays = {name: array.astype(np.float32) for name, array in file.items()}
+    if not all(np.isfinite(array).all() for array in arrays.values()):
+        raise ValueError("some weights are not numbers")
+    return arrays
+
+
 def _architecture(entry: dict, allowed: tuple[type[Architecture], ...]) -> Architecture:
     (known,) = (known for known in allowed if known.kind in entry)
     sizes = np.hstack(list(entry[known.kind].values()))
@@ -85,8 +101,7 @@ class Network:
             network = cls(_architecture(entry, allowed), folder / f"{name}.npz", entry["sha256"], entry["training"])
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise BadDataError(f"{folder}/model.json is damaged or lacks the {name} network ({error!r}).") from error
-        if not network.weights.is_file() or digest(network.weights) != network.sha256:
-            raise BadDataError(f"{network.weights} is missing or damaged: its checksum is not model.json's.")
+        require_checksum(network.weights, network.sha256)
         return network
 
     @classmethod
@@ -95,15 +110,10 @@ class Network:
 
     def build(self) -> keras.Model:
         try:
-            with np.load(self.weights, allow_pickle=False) as file:
-                if sum(member.file_size for member in file.zip.infolist()) > _MOST_BYTES:
-                    raise ValueError("it unpacks to over 1 GB")
-                arrays = [array.astype(np.float32) for array in file.values()]
-            if not all(np.isfinite(array).all() for array in arrays):
-                raise ValueError("some weights are not numbers")
+            arrays = list(read_arrays(self.weights).values())
             model = self.architecture.build()
             model.set_weights(arrays)
-        except _DAMAGE as error:
+        except DAMAGE as error:
             cause = str(error).partition("\n")[0]
             raise BadDataError(f"{self.weights} does not hold the plain weights of its network: {cause}") from error
         for layer in normalisations(model):

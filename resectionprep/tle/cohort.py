@@ -3,17 +3,22 @@
 import logging
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from resectionprep.bids.records import DONE, Record
 from resectionprep.errors import BadDataError, MissingInputError, NothingMatchedError, UsageError
 from resectionprep.system.files import digest
+from resectionprep.system.resources import in_parallel
 from resectionprep.system.tables import is_missing, read_subjects
 from resectionprep.tle import maps
+from resectionprep.tle.covariates import HEAD_SIZE, Coding, cells_of
+from resectionprep.tle.cubes import cubes_of
 from resectionprep.tle.outputs import Names
-from resectionprep.tle.planes import read_planes, shrink
+from resectionprep.tle.planes import planes_of, read_map, shrink
 from resectionprep.tle.protocol import READER_PLANES_MM, Protocol
 
 log = logging.getLogger(__name__)
@@ -37,6 +42,7 @@ class Question:
     negative: tuple[str, ...] = ()
     subgroups: tuple[str, ...] = ()
     site_column: str | None = None
+    covariates: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -46,6 +52,14 @@ class Member:
     names: Names
     cells: dict[str, str]
     entry: dict
+
+
+@dataclass(frozen=True, eq=False)
+class Inputs:
+    """By map: `planes` (planes, subjects, x, z) for a network, and `cubes` (subjects, x, y, z)."""
+
+    planes: dict[str, np.ndarray]
+    cubes: dict[str, np.ndarray]
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,27 +114,45 @@ class Cohort:
         left, right = ([m[f"{side}_hippocampus_mm3"] / m["head_size"] for m in measures] for side in ("left", "right"))
         return np.c_[left, right, np.abs(np.subtract(left, right)) / np.maximum(np.add(left, right), 1)]
 
-    def planes(self, protocol: Protocol) -> dict[str, np.ndarray]:
-        """For each map, (planes, subjects, x, z). Refuses a cohort in which one person has two labels."""
+    @cached_property
+    def _covariate_cells(self) -> pd.DataFrame:
+        rows = [cells_of(self.question.covariates, m.cells, m.entry["Measures"]["head_size"]) for m in self.members]
+        return pd.DataFrame(rows, self.ids)
 
-        def read(member: Member, which: str, planes_mm: tuple[int, ...]) -> np.ndarray:
-            return read_planes(self.out_dir / member.names[which], planes_mm, member.entry["Measures"]["head_size"])
+    @cached_property
+    def coding(self) -> Coding:
+        return Coding.of(self._covariate_cells)
 
-        found: dict[str, list] = {which: [] for which in protocol.maps}
-        folding = []
-        for member in self.members:
-            both = read(member, "unsmoothed", protocol.planes + READER_PLANES_MM)
-            folding.append(shrink(both[len(protocol.planes) :], 2))
-            for which, each in found.items():
-                planes = both[: len(protocol.planes)] if which == "unsmoothed" else read(member, which, protocol.planes)
-                each.append(shrink(planes, protocol.pixel_mm))
-        alike = np.triu(likeness(np.array(folding)), 1) > _SAME_PERSON
+    @cached_property
+    def covariates(self) -> np.ndarray:
+        return self.coding.design(self._covariate_cells)
+
+    def read(self, member: Member, protocol: Protocol) -> tuple[dict, dict, np.ndarray]:
+        """One subject's part of `Inputs`, and the planes that show their folds."""
+        head_size, planes, cubes = member.entry["Measures"]["head_size"], {}, {}
+        for which in dict.fromkeys(("unsmoothed", *protocol.maps)):
+            values = read_map(self.out_dir / member.names[which], head_size)
+            if which == "unsmoothed":
+                folds = shrink(planes_of(values, READER_PLANES_MM), 2)
+            if which == "unsmoothed" or protocol.whole_map:
+                cubes[which] = cubes_of(values)
+            if which in protocol.maps and not protocol.whole_map:
+                planes[which] = shrink(planes_of(values, protocol.planes), protocol.pixel_mm)
+        return planes, cubes, folds
+
+    def inputs(self, protocol: Protocol) -> Inputs:
+        """Refuses a cohort in which one person has two labels."""
+        planes, cubes, folds = zip(*in_parallel(lambda member: self.read(member, protocol), self.members), strict=True)
+        alike = np.triu(likeness(np.array(folds)), 1) > _SAME_PERSON
         if pairs := [" and ".join(self.ids[pair]) for pair in np.argwhere(alike)]:
             raise BadDataError(
                 f"These look like one person, who would be on both sides of a split: {'; '.join(pairs[:10])}. "
                 f"Set {self.question.label_column} to n/a for one of each pair."
             )
-        return {which: np.stack(each, 1) for which, each in found.items()}
+        return Inputs(
+            {which: np.stack([each[which] for each in planes], 1) for which in planes[0]},
+            {which: np.stack([each[which] for each in cubes]) for which in cubes[0]},
+        )
 
 
 def likeness(planes: np.ndarray) -> np.ndarray:
@@ -134,6 +166,9 @@ def read_table(question: Question) -> dict[str, dict[str, str]]:
     rows = read_subjects(question.table, plain)
     present = list(next(iter(rows.values()), {}))
     columns = [question.label_column, question.site_column, *"+".join(question.subgroups).split("+")]
+    columns += [name for name in question.covariates if name.lower() != HEAD_SIZE]
+    if question.label_column.lower() in map(str.lower, question.covariates):
+        raise UsageError(f"{question.label_column} cannot be both the label and a covariate.")
     if absent := [name for name in columns if name and name.lower() not in present]:
         raise UsageError(f"{question.table} has no column {absent[0]}. It has: {', '.join(present) or 'no rows'}.")
     return rows
@@ -173,6 +208,8 @@ def gather(root: Path, out_dir: Path, labels: list[str], question: Question) -> 
             continue
         elif reason := _unfit(root, record):
             left_out[label] = reason
+        elif lacking := [name for name in question.covariates if rows[label].get(name.lower()) == ""]:
+            left_out[label] = f"It has no {lacking[0]}."
         else:
             members.append(Member(Names(label, record.read()["Session"]), rows[label], record.read()))
     for reason in dict.fromkeys(left_out.values()):

@@ -38,10 +38,11 @@ def _trainer(network: Classifier, fast: bool) -> tuple[keras.Model, keras.Optimi
     model, optimizer = network.build(fast), keras.optimizers.SGD(momentum=0.9)
     optimizer.build(model.trainable_variables)
 
-    def step(planes: Any, labels: Any) -> None:
+    def step(planes: Any, labels: Any) -> Any:
         with tf.GradientTape() as tape:
             loss = tf.reduce_mean(tf.nn.sigmoid_cross_entropy_with_logits(labels, model(planes, training=True)[:, 0]))
         optimizer.apply(tape.gradient(loss, model.trainable_variables))
+        return loss
 
     return model, optimizer, tf.function(step, autograph=False), model.get_weights()
 
@@ -64,8 +65,10 @@ def fit(planes: np.ndarray, labels: np.ndarray, setting: Setting, seed: int, fas
     planes, labels = oversample(planes, labels, seed)
     size = min(BATCH, len(planes))
     for _ in range(setting.epochs):
-        for batch in rng.permutation(len(planes))[: len(planes) // size * size].reshape(-1, size):
-            step(planes[batch, ..., None], labels[batch].astype(np.float32))
+        batches = rng.permutation(len(planes))[: len(planes) // size * size].reshape(-1, size)
+        losses = [step(planes[batch, ..., None], labels[batch].astype(np.float32)) for batch in batches]
+        if np.mean(losses) < setting.stop_loss:
+            break
     weights = model.get_weights()
     if not all(np.isfinite(array).all() for array in weights):
         raise UsageError(f"Training diverged at a learning rate of {setting.learning_rate:g}: give a smaller one.")

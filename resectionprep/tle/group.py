@@ -1,4 +1,4 @@
-"""The classifier's group level. Each fit is a node, and each round a graph whose outcome is kept."""
+"""The classifier's group level. Each fit of a network is a node, and each round a graph whose outcome is kept."""
 
 import functools
 import logging
@@ -6,6 +6,7 @@ import re
 import tempfile
 from collections import Counter
 from dataclasses import dataclass, replace
+from datetime import timedelta
 from hashlib import sha256
 from pathlib import Path
 
@@ -16,10 +17,13 @@ from resectionprep.bids.records import Record
 from resectionprep.runner.engine import Job, Runner
 from resectionprep.runner.staleness import software_digest
 from resectionprep.system.files import atomic, copy, digest, fingerprint
+from resectionprep.system.resources import in_parallel
 from resectionprep.tle import readers
 from resectionprep.tle.cohort import Cohort, Question, gather
-from resectionprep.tle.outcome import Outcome
+from resectionprep.tle.forecast import expected_seconds
+from resectionprep.tle.outcome import Outcome, conclude_whole
 from resectionprep.tle.outputs import FORMAT_KEY
+from resectionprep.tle.places import template_places
 from resectionprep.tle.protocol import Protocol
 from resectionprep.tle.rounds import Round, plan_rounds
 from resectionprep.tle.study import Study
@@ -88,6 +92,9 @@ def _announce(cohort: Cohort, protocol: Protocol, rounds: list[Round]) -> None:
     kinds = ", ".join(f"{count} {kind}" for kind, count in Counter(part.kind for part in rounds).items())
     fits = f"{len(rounds) * protocol.fits_per_round:,}"
     log.info("The study is %s fits: %d in each of %d rounds (%s)", fits, protocol.fits_per_round, len(rounds), kinds)
+    usual, longest = (timedelta(seconds=round(each)) for each in expected_seconds(cohort, protocol, rounds))
+    worst = f", or {longest} if no fit stops early" * (longest > usual)
+    log.info("From the start, expect about %s on this machine%s", usual, worst)
 
 
 def _publish(folder: Path, record: StudyRecord) -> None:
@@ -116,13 +123,19 @@ def run_study(
     """Whatever can be refused is refused before the first fit."""
     derivatives.require_ours(out_dir, FORMAT_KEY)
     cohort = gather(root, out_dir, labels, question)
-    rounds = plan_rounds(cohort.labels, cohort.sites, protocol)
+    rounds = plan_rounds(cohort.labels, cohort.sites, cohort.covariates, protocol)
     rated = readers.read_ratings(ratings, cohort) if ratings else None
     _announce(cohort, protocol, rounds)
     if dry_run:
         return
-    outcomes = run_rounds(cohort.planes(protocol), protocol, rounds, out_dir / "logs/rounds", runner)
-    study = Study(cohort, protocol, list(zip(rounds, outcomes, strict=True)))
+    inputs = cohort.inputs(protocol)
+    if protocol.whole_map:
+        rounds = [part for part in rounds if part.test]
+        measures = {which: template_places().measure(inputs.cubes[which]) for which in protocol.maps}
+        outcomes = in_parallel(lambda part: conclude_whole(measures[part.map], part), rounds)
+    else:
+        outcomes = run_rounds(inputs.planes, protocol, rounds, out_dir / "logs/rounds", runner)
+    study = Study(cohort, protocol, inputs, list(zip(rounds, outcomes, strict=True)))
     record = StudyRecord(out_dir, re.sub(r"[^\w+-]", "_", question.label_column) + f"/{protocol.architecture}")
     with tempfile.TemporaryDirectory(prefix="resectionprep-") as scratch:
         study.write(Path(scratch), rated, [METHODS, MAPS_METHODS])

@@ -75,20 +75,23 @@ class Predict(Stage):
     class input_spec(_MapInputs):
         manifest = AnyFile("model.json of the study's model")
         t1w = AnyFile("the subject's scan, to tell whether the model was trained on it")
+        label = traits.Str(mandatory=True, desc="the subject's label")
+        row = traits.Dict(traits.Str, traits.Str, usedefault=True, desc="the subject's covariates")
 
     class output_spec(Outputs):
         prediction = traits.Dict(desc="the probability, and what it is a probability of")
-        drawn = traits.Dict(traits.Str, File(exists=True), desc="the activation and evidence maps")
+        drawn = traits.Dict(traits.Str, File(exists=True), desc="the maps that show why, by kind")
 
     def compute(self, given: Given) -> dict:
         model = Model.open(given.manifest.parent)
-        row = {"positive": model.positive, "negative": model.negative, "plane_mm": model.plane_mm}
+        row: dict = {"positive": model.positive, "negative": model.negative, "plane_mm": model.plane_mm}
         row |= {"probability": np.nan, "in_training": digest(given.t1w) in model.trained_on}
         if maps.faults(given.metrics):
             return {"prediction": row}
-        found = model.predict(vars(given)[model.map], given.metrics["head_size"])
-        drawn = {name: maps.save(getattr(found, name), f"{name}.nii") for name in pictures.MAP_KINDS}
-        return {"prediction": row | {"probability": found.probability}, "drawn": drawn}
+        covariates = model.coding.of_subject(given.label, given.row, given.metrics["head_size"])
+        probability, volumes = model.predict(vars(given), given.metrics["head_size"], covariates)
+        drawn = {kind: maps.save(volume, f"{kind}.nii") for kind, volume in volumes.items()}
+        return {"prediction": row | {"probability": probability}, "drawn": drawn}
 
 
 class SubjectOutputs(Stage):
@@ -120,9 +123,9 @@ class SubjectOutputs(Stage):
         modulated = about | {"Description": "Grey matter times the Jacobian.", "Units": "mm^3 per voxel"}
         sidecars = {"unsmoothed": modulated, "smoothed": modulated | {"SmoothingFWHM": maps.FWHM_MM}}
         if drawn:
-            sidecars |= {kind: about | {"Description": text} for kind, text in pictures.MAP_KINDS.items()}
+            sidecars |= {kind: about | {"Description": pictures.MAP_KINDS[kind]} for kind in drawn}
             loaded = {kind: Volume.load(path) for kind, path in drawn.items()}
-            shown.insert(0, pictures.subject_maps(loaded, given.prediction["plane_mm"]))
+            shown[:0] = pictures.subject_maps(loaded, given.prediction["plane_mm"])
         text, references = citations.cite(given.methods)
         values = {"measures": given.metrics, "faults": faults, "pictures": shown, "methods": text}
         values |= {"references": references, "label": names.label, "prediction": given.prediction or {}}
@@ -135,7 +138,7 @@ class SubjectOutputs(Stage):
 
 
 class _RoundInputs(Inputs):
-    planes = AnyFile("one map's part of Cohort.planes, as a NumPy array")
+    planes = AnyFile("one map's part of Inputs.planes, as a NumPy array")
     protocol = traits.Instance(Protocol, mandatory=True, desc="the study's protocol")
     part = traits.Instance(Round, mandatory=True, desc="the round")
 

@@ -19,6 +19,7 @@ from resectionprep.parcellation.regions import GREY, HIPPOCAMPUS, indices, selec
 from resectionprep.registration.mni import GRID
 
 FWHM_MM = 8.0
+SIGMA_MM = FWHM_MM / np.sqrt(8 * np.log(2))
 # Modulation keeps what a warp leaves unmatched, so this one may be coarse. Saved models depend on it.
 _WARP_MM, _ITERATIONS = 4.0, (20, 8)
 _STEP = 1 / 1024
@@ -35,7 +36,7 @@ class GreyMatter:
     @property
     def smoothed(self) -> Volume:
         result, box = np.zeros_like(self.modulated.data), bounding_box(self.modulated.data > 0, 1.5 * FWHM_MM)
-        result[box] = self.modulated.crop(box).smoothed(FWHM_MM / np.sqrt(8 * np.log(2))).data
+        result[box] = self.modulated.crop(box).smoothed(SIGMA_MM).data
         return self.modulated.with_data(result)
 
 
@@ -90,6 +91,10 @@ def faults(measures: dict[str, float]) -> list[str]:
     if (overlap := measures["template_overlap"]) < _LEAST_OVERLAP:
         found.append(f"The grey matter fits the template's badly (Dice {overlap:.2f}, under {_LEAST_OVERLAP}).")
     return found
+
+
+def up_to_one(values: np.ndarray) -> np.ndarray:
+    return values / max(np.abs(values).max(), 1e-12)
 
 
 def save(volume: Volume, path: Path | str) -> Path:

@@ -12,6 +12,7 @@ _NAMES = {
     "unsmoothed": f"space-{MNI}_label-GM_desc-unsmoothed_probseg.nii.gz",
     "activation": f"space-{MNI}_desc-activation_map.nii.gz",
     "evidence": f"space-{MNI}_desc-evidence_map.nii.gz",
+    "zscore": f"space-{MNI}_desc-zscore_map.nii.gz",
     "volumes": "desc-hippocampus_volumes.tsv",
     "prediction": "desc-classifier_measures.tsv",
     "mosaic": "desc-mosaic.jpg",

@@ -16,7 +16,9 @@ from resectionprep.runner.staleness import software_digest
 from resectionprep.runner.subjects import require_memory, run_subjects
 from resectionprep.runner.workers import share_out
 from resectionprep.system.files import add_lines, digest, fingerprint, write_text
+from resectionprep.system.tables import read_subjects
 from resectionprep.tle import maps
+from resectionprep.tle.cohort import plain
 from resectionprep.tle.model import Model
 from resectionprep.tle.outputs import FORMAT_KEY, Names
 from resectionprep.tle.workflows import init_maps_wf
@@ -32,15 +34,27 @@ def find_scan(root: Path, label: str, selection: Selection) -> Scan:
     return index.scan("preop", only_preop(found, selection.preop_session))
 
 
+def _covariates(model: Path, table: Path) -> dict[str, dict[str, str]]:
+    """By label, the cells of the participants' `table` that a model adjusts for."""
+    names = Model.open(model).coding.categories
+    rows = read_subjects(table, plain) if names and table.exists() else {}
+    return {label: {name: row[name] for name in names if name in row} for label, row in rows.items()}
+
+
 def run_maps(
-    root: Path, out_dir: Path, labels: list[str], selection: Selection, model: Path | None, execution: Execution
+    root: Path,
+    out_dir: Path,
+    labels: list[str],
+    selection: Selection,
+    model: Path | None,
+    table: Path,
+    execution: Execution,
 ) -> dict[str, Exception]:
     """Returns the errors of the subjects that failed."""
-    if model:
-        Model.open(model)
+    rows = _covariates(model, table) if model else {}
     derivatives.write_description(out_dir, "grey-matter maps and classifiers", {"raw": root}, FORMAT_KEY)
     add_lines(out_dir / ".bidsignore", ["*_map.*"])
-    return share_out(labels, partial(_run, root, out_dir, selection, model), execution, out_dir)
+    return share_out(labels, partial(_run, root, out_dir, selection, model, rows), execution, out_dir)
 
 
 def _run(
@@ -48,17 +62,21 @@ def _run(
     out_dir: Path,
     selection: Selection,
     model: Path | None,
+    rows: dict[str, dict[str, str]],
     labels: list[str],
     runner: Runner,
     listen: Listener,
 ) -> dict[str, Exception]:
     def job_for(label: str) -> Job | None:
         scan, record = find_scan(root, label, selection), Record(out_dir, label)
-        wanted = fingerprint(software_digest("tle"), scan, model and model / "model.json")
+        row = rows.get(label, {})
+        wanted = fingerprint(software_digest("tle"), scan, model and model / "model.json", row)
         if record.is_current(wanted):
             return None
+        if model:
+            Model.open(model).coding.of_subject(label, row, 1.0)  # A missing covariate is named before any work.
         require_memory([scan.path], runner)
-        workflow = init_maps_wf(Names(label, scan.session), scan.uri, model)
+        workflow = init_maps_wf(Names(label, scan.session), scan.uri, model, row)
         workflow.get_node("inputnode").inputs.t1w = str(scan.path)
         source = {"Session": scan.session, "Scan": scan.path.relative_to(root).as_posix(), "SHA256": digest(scan.path)}
 

@@ -19,9 +19,12 @@ from resectionprep.tle.metrics import METRICS
 from resectionprep.tle.protocol import READER_PLANES_MM
 
 MAP_KINDS = {
-    "evidence": "Activation weighted by its effect on the answer: above 0 it speaks for the positive class.",
+    "evidence": "How far each place moves the answer: above 0 it speaks for the positive class.",
     "activation": "The size of the most active channel, as in the paper, whichever class it speaks for.",
+    "zscore": "Smoothed grey matter against the study's controls, in their standard deviations.",
 }
+_THROUGH_BRAIN_MM = ((-70, -50, -34, -22), (-12, 0, 14, 36))
+_SHOWN_Z, _FULL_Z = 2, 5
 _HIPPOCAMPUS = np.array([-26.0, -21, -16])
 
 
@@ -78,10 +81,26 @@ def on_template(title: str, caption: str, rows: list[list[tuple[str, int, Volume
     return draw(title, caption, planes, paint)
 
 
-def subject_maps(volumes: dict[str, Volume], plane_mm: int) -> Picture:
-    caption = " ".join(f"{kind.capitalize()}: {text}" for kind, text in MAP_KINDS.items())
-    row = [(f"{kind}, y = {plane_mm} mm", plane_mm, volume) for kind, volume in volumes.items()]
-    return on_template("What the network saw", f"{caption} Red and yellow are above 0, blue and green below.", [row])
+def through_brain(title: str, caption: str, volume: Volume) -> Picture:
+    """`on_template`, for one map on planes from back to front."""
+    return on_template(title, caption, [[("", y_mm, volume) for y_mm in row] for row in _THROUGH_BRAIN_MM])
+
+
+def subject_maps(volumes: dict[str, Volume], plane_mm: int | None) -> list[Picture]:
+    """Of the maps that `Model.predict` gives. A whole-map model has no plane."""
+    shown, key = [], "Red and yellow are above 0, blue and green below."
+    if z := volumes.get("zscore"):
+        strength = np.interp(np.abs(z.data), [_SHOWN_Z, _SHOWN_Z + 0.1, _FULL_Z], [0, 0.45, 1])
+        caption = (
+            f"{MAP_KINDS['zscore']} Less grey matter is blue from z = −{_SHOWN_Z}, and green at −{_FULL_Z}; more is "
+            "red to yellow. By chance alone, a twentieth of a healthy brain is coloured."
+        )
+        shown.append(through_brain("Against the controls", caption, z.with_data(np.sign(z.data) * strength)))
+    if plane_mm is None:
+        return [*shown, through_brain("What the model saw", f"{MAP_KINDS['evidence']} {key}", volumes["evidence"])]
+    caption = " ".join(f"{kind.capitalize()}: {MAP_KINDS[kind]}" for kind in ("activation", "evidence"))
+    row = [(f"{kind}, y = {plane_mm} mm", plane_mm, volumes[kind]) for kind in ("activation", "evidence")]
+    return [*shown, on_template("What the network saw", f"{caption} {key}", [row])]
 
 
 def spread(scores: dict[str, pd.DataFrame]) -> Picture:

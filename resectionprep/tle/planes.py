@@ -13,11 +13,14 @@ _LEFT, _BACK, _BOTTOM = (-80, 0, -72) - GRID.affine[:3, 3].astype(int)
 _X, _Z = slice(_LEFT, _LEFT + SIDE_MM), slice(_BOTTOM, _BOTTOM + SIDE_MM)
 
 
-def read_planes(path: Path, planes_mm: tuple[int, ...], head_size: float) -> np.ndarray:
-    """(planes, x, z) at 1 mm. Dividing by the head's size leaves what the non-linear warp modulated."""
-    rows = _BACK + np.array(planes_mm)
-    slab = nib.load(path).dataobj[:, rows.min() : rows.max() + 1]
-    return (slab[_X, rows - rows.min(), _Z].swapaxes(0, 1) / head_size).astype(np.float32)
+def read_map(path: Path, head_size: float) -> np.ndarray:
+    """Dividing by the head's size leaves what the non-linear warp modulated."""
+    return nib.load(path).get_fdata(dtype=np.float32) / np.float32(head_size)
+
+
+def planes_of(values: np.ndarray, planes_mm: tuple[int, ...]) -> np.ndarray:
+    """(planes, x, z) of a map, at 1 mm."""
+    return values[_X, _BACK + np.array(planes_mm), _Z].swapaxes(0, 1)
 
 
 def shrink(planes: np.ndarray, pixel_mm: int) -> np.ndarray:

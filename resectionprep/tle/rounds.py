@@ -8,6 +8,7 @@ from sklearn.metrics import log_loss
 from sklearn.model_selection import StratifiedKFold, train_test_split
 
 from resectionprep.errors import BadDataError
+from resectionprep.group.statistics import Adjustment
 from resectionprep.tle.protocol import NEIGHBOURS, TEST_SHARE, Protocol
 
 REAL, NULL, SITE, FINAL = "real", "null", "site", "final"
@@ -15,7 +16,10 @@ REAL, NULL, SITE, FINAL = "real", "null", "site", "final"
 
 @dataclass(frozen=True)
 class Round:
-    """`train` and `test` number the cohort's subjects. `labels` are all of theirs, shuffled in a `NULL` round."""
+    """`train` and `test` number the cohort's subjects. `labels` are all of theirs, shuffled in a `NULL` round.
+
+    `covariates` has a row for each subject, too.
+    """
 
     kind: str
     name: str
@@ -24,6 +28,7 @@ class Round:
     train: list[int]
     test: list[int]
     seed: int
+    covariates: list[list[float]]
 
     def folds(self, count: int) -> list[tuple[list[int], list[int]]]:
         """The training part, split into those that fit and those that validate."""
@@ -34,19 +39,29 @@ class Round:
     def labels_of(self, subjects: list[int]) -> np.ndarray:
         return np.array(self.labels)[np.array(subjects, int)]
 
+    def covariates_of(self, subjects: list[int]) -> np.ndarray:
+        return np.array(self.covariates)[np.array(subjects, int)]
 
-def plan_rounds(labels: np.ndarray, sites: np.ndarray | None, protocol: Protocol) -> list[Round]:
+    def adjusted(self, values: np.ndarray, fitted: list[int], held: list[int]) -> tuple[np.ndarray, np.ndarray]:
+        """The `values` of two sets of subjects, without the covariates' effect as the `fitted` ones alone show it."""
+        adjustment = Adjustment.fit(values[fitted], self.covariates_of(fitted))
+        first, second = (adjustment.apply(values[who], self.covariates_of(who)) for who in (fitted, held))
+        return first, second
+
+
+def plan_rounds(
+    labels: np.ndarray, sites: np.ndarray | None, covariates: np.ndarray, protocol: Protocol
+) -> list[Round]:
     """Every round of a study. All maps get the same splits, so they compare in pairs."""
-    everyone, own_map = np.arange(len(labels)), protocol.maps[0]
+    everyone, own_map, rows = np.arange(len(labels)), protocol.maps[0], covariates.tolist()
 
     def make(kind: str, name: str, which: str = own_map, held: np.ndarray | None = None) -> Round:
         seed = crc32(f"{protocol.random_seed} {kind} {name}".encode()) // 2
         used = np.random.default_rng(seed).permutation(labels) if kind == NULL else labels
         if held is None:
             held = train_test_split(everyone, test_size=TEST_SHARE, stratify=used, random_state=seed)[1]
-        return Round(
-            kind, name, which, used.tolist(), np.setdiff1d(everyone, held).tolist(), sorted(held.tolist()), seed
-        )
+        train = np.setdiff1d(everyone, held).tolist()
+        return Round(kind, name, which, used.tolist(), train, sorted(held.tolist()), seed, rows)
 
     _require_enough(labels, 1, "The cohort")
     rounds = [make(REAL, str(n + 1), which) for which in protocol.maps for n in range(protocol.repeats)]

@@ -1,6 +1,5 @@
 """A finished study: its tables, its maps, its model and its report."""
 
-from collections import Counter
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
@@ -8,45 +7,58 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from resectionprep.data import MNI
-from resectionprep.imaging.volume import Volume
+from resectionprep.group.statistics import Adjustment
 from resectionprep.reports import citations, page
-from resectionprep.reports.pictures import Picture
 from resectionprep.system.files import write_json, write_text
 from resectionprep.system.tables import write_table
-from resectionprep.tle import maps, pictures, readers
-from resectionprep.tle.cohort import Cohort
+from resectionprep.tle import pictures, readers
+from resectionprep.tle.cohort import Cohort, Inputs
 from resectionprep.tle.fitting import Trained
 from resectionprep.tle.metrics import METRICS, against_null, score_rounds, summarise
-from resectionprep.tle.model import save_model
-from resectionprep.tle.outcome import Outcome, baseline
+from resectionprep.tle.model import save_model, save_plane_network
+from resectionprep.tle.outcome import Outcome, linear, logistic
 from resectionprep.tle.outputs import DISCLAIMER
-from resectionprep.tle.planes import in_template
+from resectionprep.tle.places import template_places
 from resectionprep.tle.protocol import NEIGHBOURS, Protocol
+from resectionprep.tle.reference import Reference
 from resectionprep.tle.rounds import FINAL, NULL, REAL, SITE, Round
+from resectionprep.tle.study_maps import write_maps
+from resectionprep.tle.whole_map import WHOLE_MAP_METHODS, WholeMap
 
-BASELINE = "hippocampal volumes"
+BASELINE, LINEAR, COVARIATES = "hippocampal volumes", "linear model", "covariates alone"
 
 
 @dataclass(frozen=True, eq=False)
 class Study:
     cohort: Cohort
     protocol: Protocol
+    inputs: Inputs
     results: list[tuple[Round, Outcome]]
+
+    def _name(self, which: str) -> str:
+        return f"{'whole map' if self.protocol.whole_map else 'network'}, {which}"
 
     @property
     def own(self) -> str:
         """The method that the study is about."""
-        return f"network, {self.protocol.maps[0]}"
+        return self._name(self.protocol.maps[0])
+
+    def _baselines(self, part: Round) -> dict[str, np.ndarray]:
+        found = {BASELINE: logistic(*part.adjusted(self.cohort.hippocampi, part.train, part.test), part)}
+        if self.protocol.whole_map:
+            found[LINEAR] = linear(self.inputs.cubes[part.map], part)
+        if self.cohort.question.covariates:
+            found[COVARIATES] = logistic(part.covariates_of(part.train), part.covariates_of(part.test), part)
+        return found
 
     @cached_property
     def predictions(self) -> pd.DataFrame:
         """A row for each method, round and tested subject."""
-        tables, ids, hippocampi = [], self.cohort.ids, self.cohort.hippocampi
+        tables, ids = [], self.cohort.ids
         for part, outcome in (each for each in self.results if each[0].test):
-            methods = {f"network, {part.map}": outcome.probabilities}
+            methods = {self._name(part.map): outcome.probabilities}
             if self.own in methods and part.kind != NULL:
-                methods[BASELINE] = baseline(hippocampi, part)
+                methods |= self._baselines(part)
             for method, probability in methods.items():
                 who = {"participant_id": ids[part.test], "label": part.labels_of(part.test), "probability": probability}
                 tables.append(pd.DataFrame({"kind": part.kind, "method": method, "round": part.name} | who))
@@ -58,7 +70,7 @@ class Study:
     @cached_property
     def scores(self) -> dict[str, pd.DataFrame]:
         """`score_rounds` of each method with the real labels."""
-        methods = [*(f"network, {which}" for which in self.protocol.maps), BASELINE]
+        methods = dict.fromkeys([*map(self._name, self.protocol.maps), *self.predictions.method])
         return {method: score_rounds(self.tested(REAL, method)) for method in methods}
 
     def comparison(self) -> pd.DataFrame:
@@ -74,7 +86,7 @@ class Study:
 
     def sites(self) -> pd.DataFrame:
         tables = []
-        for method in (self.own, BASELINE):
+        for method in self.predictions.method[self.predictions.kind == SITE].unique():
             rows = self.tested(SITE, method)
             labels = rows.groupby("round").label
             about = {"positives": labels.sum(), "negatives": labels.count() - labels.sum(), "method": method}
@@ -85,60 +97,51 @@ class Study:
         rows = []
         for part, outcome in self.results:
             setting = asdict(self.protocol.settings[outcome.chosen])
-            network = setting.pop("network")
+            network, _ = setting.pop("network"), setting.pop("stop_loss")
             sizes = {key: ",".join(map(str, network[key])) for key in ("filters", "kernels")}
             rows.append({"kind": part.kind, "map": part.map, "round": part.name} | setting | sizes)
         return pd.DataFrame(rows)
 
-    @cached_property
-    def _mapped(self) -> tuple[list[Outcome], list[int]]:
-        outcomes = [found for part, found in self.results if (part.kind, part.map) == (REAL, self.protocol.maps[0])]
-        return outcomes, [self.protocol.settings[outcome.chosen].plane_mm for outcome in outcomes]
-
-    def layer_map(self, kind: str, layer: int) -> Volume:
-        """The sum over the repeats, each on the plane that it chose, scaled to at most 1."""
-        outcomes, planes_mm = self._mapped
-        total = in_template([getattr(outcome, kind)[layer] for outcome in outcomes], planes_mm)
-        return total.with_data(total.data / max(np.abs(total.data).max(), 1e-12))
-
-    def write_maps(self, folder: Path) -> list[Picture]:
-        planes_mm, shown = Counter(self._mapped[1]).most_common(2), []
-        chosen = " and ".join(
-            f"y = {y_mm} mm (chosen in {n} of {self.protocol.repeats} splits)" for y_mm, n in planes_mm
-        )
-        folder.mkdir()
-        for kind, text in pictures.MAP_KINDS.items():
-            volumes = {name: self.layer_map(kind, n) for n, name in enumerate(self.protocol.settings[0].network.layers)}
-            for name, volume in volumes.items():
-                maps.save(volume, folder / f"space-{MNI}_desc-{name}_{kind}.nii.gz")
-            rows = [
-                [(f"{name}, y = {y_mm}", y_mm, volume) for name, volume in volumes.items()] for y_mm, _ in planes_mm
-            ]
-            text += " Red and yellow mark what set the test subjects' classes apart." * (kind == "evidence")
-            shown.append(pictures.on_template(kind.capitalize(), f"{text} Each layer, at {chosen}.", rows))
-        return shown
-
     def write_model(self, folder: Path) -> None:
-        outcome = next(found for part, found in self.results if part.kind == FINAL)
-        setting, (negative, positive) = self.protocol.settings[outcome.chosen], self.cohort.class_names
-        about = {"map": self.protocol.maps[0], "positive": positive, "negative": negative}
-        scans = sorted(member.entry["SHA256"] for member in self.cohort.members)
-        save_model(folder, Trained(setting.network, outcome.weights), setting, **about, trained_on=scans)
+        """Fitted to everyone."""
+        cohort, which, controls = self.cohort, self.protocol.maps[0], self.cohort.labels == 0
+        about: dict = dict(zip(("negative", "positive"), cohort.class_names, strict=True))
+        about |= {"map": which, "covariates": cohort.coding.categories}
+        parts: dict = {
+            "reference": Reference.of(self.inputs.cubes["unsmoothed"][controls], cohort.covariates[controls])
+        }
+        if self.protocol.whole_map:
+            parts["places"] = places = template_places()
+            measures = places.measure(self.inputs.cubes[which])
+            parts["whole_map"] = WholeMap.fit(measures, places.regions, cohort.labels, cohort.covariates)
+        else:
+            outcome = next(found for part, found in self.results if part.kind == FINAL)
+            setting = self.protocol.settings[outcome.chosen]
+            planes = self.inputs.planes[which][self.protocol.planes.index(setting.plane_mm)]
+            parts["adjustment"], about["plane_mm"] = Adjustment.fit(planes, cohort.covariates), setting.plane_mm
+            save_plane_network(folder, Trained(setting.network, outcome.weights), setting)
+        save_model(folder, parts, **about, trained_on=sorted(member.entry["SHA256"] for member in cohort.members))
 
     def methods(self) -> str:
         protocol, (negative, positive) = self.protocol, np.bincount(self.cohort.labels)
-        searched = (
-            f"A {protocol.folds}-fold search in the training part chose among {len(protocol.settings)} settings. "
-        )
-        return (
-            f"A {protocol.architecture.upper()} [@gleichgerrcht] classified {positive} against {negative} subjects by "
-            f"one coronal plane of their {protocol.maps[0]} maps, in pixels of {protocol.pixel_mm} mm and adjusted for "
-            f"head size, in {protocol.repeats} stratified 80/20 splits. {searched * (protocol.fits_per_round > 1)}"
-            f"Each fit's training data were balanced by SMOTE [@smote] with k = {NEIGHBOURS}. "
-            + f"The same procedure on {protocol.permutations} shuffles of the labels gave the null. "
-            * bool(protocol.permutations)
-            + "Logistic regression on hippocampal volumes, in the same splits, was the baseline."
-        )
+        task = f"classified {positive} against {negative} subjects in {protocol.repeats} stratified 80/20 splits"
+        if protocol.whole_map:
+            text = [f"A model of the whole {protocol.maps[0]} map, adjusted for head size, {task}. {WHOLE_MAP_METHODS}"]
+        else:
+            text = [
+                f"A {protocol.architecture.upper()} [@gleichgerrcht] {task}, by one coronal plane of their "
+                f"{protocol.maps[0]} maps, in pixels of {protocol.pixel_mm} mm and adjusted for head size.",
+                f"A {protocol.folds}-fold search in the training part chose among {len(protocol.settings)} settings."
+                * (protocol.fits_per_round > 1),
+                f"Each fit's training data were balanced by SMOTE [@smote] with k = {NEIGHBOURS}.",
+                f"Training stopped once its loss was under {protocol.stop_loss:g}." * bool(protocol.stop_loss),
+            ]
+        if names := ", ".join(self.cohort.coding.categories):
+            text.append(f"The linear effects of {names} were removed, as estimated in each fit's training subjects.")
+        if protocol.permutations:
+            text.append(f"The same procedure on {protocol.permutations} shuffles of the labels gave the null.")
+        text.append("Logistic regression on hippocampal volumes, in the same splits, was the baseline.")
+        return " ".join(filter(None, text))
 
     def write(self, folder: Path, ratings: pd.DataFrame | None, methods: list[str]) -> None:
         """All of the study's files, into an empty `folder`."""
@@ -147,8 +150,9 @@ class Study:
             "metrics": against_null(self.scores[self.own], null),
             "comparison": self.comparison(),
             "predictions": self.predictions,
-            "choices": self.choices(),
         }
+        if not self.protocol.whole_map:
+            tables["choices"] = self.choices()
         if self.cohort.question.site_column:
             tables["sites"] = self.sites()
         if ratings is not None:
@@ -159,6 +163,7 @@ class Study:
         about = {"question": question, "protocol": asdict(self.protocol), "left_out": self.cohort.left_out}
         write_json(folder / "study.json", about)
         self.write_model(folder / "model")
+        own = [found for part, found in self.results if (part.kind, part.map) == (REAL, self.protocol.maps[0])]
         text, references = citations.cite([*methods, self.methods()])
         html = page.render(
             "tle/group.html",
@@ -169,7 +174,8 @@ class Study:
             counts=np.bincount(self.cohort.labels),
             gain=self.scores[self.own].auc - self.scores[BASELINE].auc,
             spread=pictures.spread(self.scores | ({"shuffled labels": null} if len(null) else {})),
-            maps=self.write_maps(folder / "maps"),
+            alone=self.scores[COVARIATES].auc.mean() if COVARIATES in self.scores else None,
+            maps=write_maps(own, self.protocol, folder / "maps"),
             methods=text,
             references=references,
         )

@@ -19,8 +19,11 @@ smoothed at {maps.FWHM_MM:g} mm FWHM.
 """
 
 
-def init_maps_wf(names: Names, uri: str, model: Path | None) -> Workflow:
-    """Make the grey-matter maps of the scan in ``inputnode.t1w`` and, with a `model`, classify them."""
+def init_maps_wf(names: Names, uri: str, model: Path | None, row: dict[str, str]) -> Workflow:
+    """Make the grey-matter maps of the scan in ``inputnode.t1w`` and, with a `model`, classify them.
+
+    `row` has the covariates that the model adjusts for.
+    """
     workflow = Workflow(f"tle_sub_{names.label}_wf".replace("+", "_"))
     workflow.__desc__, workflow.__postdesc__ = METHODS, MAPS_METHODS
     inputnode, scan, segment = junction("inputnode", "t1w"), init_scan_wf("preop"), Node(Segment(), "segment")
@@ -32,7 +35,7 @@ def init_maps_wf(names: Names, uri: str, model: Path | None) -> Workflow:
     workflow.connect([(scan, mapped, same("to_template", "metrics", source="outputnode"))])
     workflow.connect([(mapped, last, same(*results))])
     if model:
-        predict = Node(Predict(manifest=model / "model.json"), "predict")
+        predict = Node(Predict(manifest=model / "model.json", label=names.label, row=row), "predict")
         workflow.connect([(inputnode, predict, same("t1w")), (mapped, predict, same(*results))])
         workflow.connect([(predict, last, same("prediction", "drawn"))])
     last.inputs.methods = methods_text(workflow)

@@ -19,11 +19,15 @@ PROTOCOL = replace(quick(PRESETS["cnn"]), repeats=2, permutations=2)
 SETTING = replace(PROTOCOL.settings[0], epochs=2)
 
 
+def ages(count):
+    return np.linspace(20, 80, count)[:, None]
+
+
 @given(st.integers(20, 40), st.integers(20, 70), st.integers(1, 999))
 def test_nobody_is_on_both_sides_of_a_split(patients, controls, seed):
     labels = np.repeat([1, 0], [patients, controls])
     sites = np.array(list("abc"))[np.arange(len(labels)) % 3]
-    for part in plan_rounds(labels, sites, replace(PROTOCOL, random_seed=seed)):
+    for part in plan_rounds(labels, sites, ages(len(labels)), replace(PROTOCOL, random_seed=seed)):
         assert sorted(part.train + part.test) == list(range(len(labels)))
         assert (sum(part.labels), part.labels == list(labels)) == (patients, part.kind != NULL)
         folds = part.folds(PROTOCOL.folds)
@@ -38,7 +42,7 @@ def test_nobody_is_on_both_sides_of_a_split(patients, controls, seed):
 def test_the_test_part_sways_no_fit_and_smote_sees_training_subjects_only(monkeypatch):
     labels = np.repeat([1, 0], [14, 30])
     planes = np.random.default_rng(0).random((len(labels), 40, 40), np.float32)
-    part = plan_rounds(labels, None, PROTOCOL)[0]
+    part = plan_rounds(labels, None, ages(len(labels))[:, :0], PROTOCOL)[0]
     fitted, held = part.folds(3)[0]
     given, fitted_weights, oversample, fit = [], [], fitting.oversample, outcome.fit
     monkeypatch.setattr(fitting, "oversample", lambda *args: given.append(args[0]) or oversample(*args))
@@ -62,7 +66,7 @@ def test_the_test_part_sways_no_fit_and_smote_sees_training_subjects_only(monkey
 
 def test_the_null_gets_the_same_search_as_the_real_labels(tmp_path):
     (planes := tmp_path / "planes.npy").touch()
-    parts = {part.kind: part for part in plan_rounds(np.arange(60) % 2, None, PROTOCOL)}
+    parts = {part.kind: part for part in plan_rounds(np.arange(60) % 2, None, ages(60), PROTOCOL)}
     real, null = (init_round_wf("round", planes, PROTOCOL, parts[kind]).list_node_names() for kind in ("real", NULL))
     assert real == null
     assert sum(name.startswith("setting") for name in null) + 1 == PROTOCOL.fits_per_round == 7
@@ -105,3 +109,22 @@ def test_the_fast_layers_learn_the_weights_that_keras_own_do(kernels, dag):
     assert np.abs(fast[2] - start[2]).max() > 1e-4
     for ours, theirs in zip(fast, plain, strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-5, rtol=1e-4)
+
+
+def test_a_network_gets_planes_without_the_covariates_effect(monkeypatch):
+    labels, given = np.arange(44) % 2, []
+    planes = np.random.default_rng(0).random((44, 40, 40), np.float32) + ages(44)[..., None].astype(np.float32)
+    part = plan_rounds(labels, None, ages(44), PROTOCOL)[0]
+    monkeypatch.setattr(outcome, "fit", lambda *args: given.append(args[0]) or fitting.fit(*args))
+    outcome.validate(planes, part, 0, 3, SETTING)
+    outcome.conclude(planes, part, SETTING, 0)
+    assert [np.ptp(each) < 2 for each in given] == [True, True]
+
+
+def test_training_ends_once_the_loss_is_small_enough():
+    planes, labels = np.random.default_rng(1).random((16, 40, 40), np.float32), np.arange(16) % 2
+    one, stopped, longer = (
+        fitting.fit(planes, labels, replace(SETTING, epochs=epochs, stop_loss=loss), 1)[-2]
+        for epochs, loss in ((1, 0), (5, 0.7), (5, 0.01))
+    )
+    assert np.array_equal(one, stopped) and not np.allclose(one, longer)
