@@ -11,10 +11,10 @@ source=$(cd "$(dirname "$0")/.." && pwd)
 TEMPLATEFLOW_HOME=$1/templateflow "$1/venv/bin/python" - <<'PYTHON'
 from templateflow import api
 
-from resectionprep.settings import MNI
-from resectionprep.spaces.mni import default_home, template_file
+from resectionprep.data import MNI
+from resectionprep.registration.mni import template_file
 
 api.get(MNI, resolution=1, desc=None, suffix="T1w")
-print(template_file(default_home()))
+print(template_file())
 PYTHON
 chmod -R a+rX "$1"

@@ -1,10 +1,12 @@
 """Jobs side by side, jobs that are killed, the limits that a job is given, and a real one-node SLURM."""
 
 import configparser
+import importlib
 import itertools
 import os
 import pwd
 import re
+import shutil
 import socket
 import subprocess
 import sys
@@ -280,3 +282,20 @@ def test_the_image_pins_every_dependency():
     config.read(root / "setup.cfg")
     for needed in map(Requirement, config["options"]["install_requires"].split()):
         assert pins[needed.name] in needed.specifier
+
+
+def test_the_images_recipe_imports_what_exists():
+    imports = re.findall(
+        r"^from (resectionprep\S*) import (\w+)$", (DOCS.parent / "container/prepare.sh").read_text(), re.M
+    )
+    assert [hasattr(importlib.import_module(module), name) for module, name in imports] == [True, True]
+
+
+@pytest.mark.slow
+def test_interpolation_is_compiled_where_nothing_can_be_kept(tmp_path):
+    """As in a read-only image with no home folder."""
+    shutil.copy(DOCS.parent / "resectionprep/imaging/kernels.py", tmp_path)
+    (tmp_path / "__pycache__").touch()
+    script = "import kernels; print(len(kernels.linear_on_grid.signatures), kernels.linear_on_grid.stats.cache_path)"
+    words, environment = [sys.executable, "-c", script], {"HOME": os.devnull}
+    assert subprocess.check_output(words, cwd=tmp_path, env=environment, text=True) == "1 None\n"
