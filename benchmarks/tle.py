@@ -110,12 +110,13 @@ def chance(args):
 
 
 def published(args):
-    """One plane and one setting. The time is scaled to 10 repeats and 20 shuffles."""
+    """One plane and one setting."""
     targets, rounds = [], ("--repeats", args.repeats, "--permutations", args.permutations, "--maps", "smoothed")
     for name, rate in (("cnn", 0.0006), ("dag-cnn", 0.0004)):
         found = study(args, "hippocampal", "--planes", -21, "--learning-rates", rate, *rounds, architecture=name)
-        minutes = found["s"] / 60 * 31 / (args.repeats + args.permutations + 1)
-        targets += [(f"{name}, AUC", found["mean"], ">=", 0.9), (f"{name}, minutes", minutes, "<=", 30)]
+        targets += [(f"{name}, AUC", found["mean"], ">=", 0.9)]
+        if (args.repeats, args.permutations) == (10, 20):
+            targets += [(f"{name}, minutes", found["s"] / 60, "<=", 30)]
     return targets
 
 

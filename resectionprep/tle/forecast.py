@@ -16,7 +16,7 @@ from resectionprep.tle.places import template_places
 from resectionprep.tle.protocol import BATCH, Protocol, Setting
 from resectionprep.tle.rounds import Round
 
-_USUAL_EPOCHS = 15  # After which the published networks reach their `stop_loss`.
+_USUAL_EPOCHS = 10  # After which the published networks reach their `stop_loss`.
 _NODE_S = 0.5  # What Nipype, and testing the fit, add to each.
 
 
