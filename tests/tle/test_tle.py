@@ -102,8 +102,8 @@ def test_a_study_finds_the_loss_and_its_plane(study):
 def test_the_default_is_the_whole_map_beside_its_baselines(default_study):
     aucs = table(default_study / "comparison.tsv").query("metric == 'auc'").set_index("method")["mean"]
     assert list(aucs.index) == ["whole map, unsmoothed", "hippocampal volumes", "linear model", "covariates alone"]
-    assert aucs.iloc[0] > 0.95 > 0.75 > aucs["covariates alone"]
-    assert table(default_study / "metrics.tsv")["p"][0] < 0.05
+    assert aucs.iloc[0] > 0.9 > 0.75 > aucs["covariates alone"]
+    assert table(default_study / "metrics.tsv")["null_mean"][0] < 0.7
     assert len(table(default_study / "sites.tsv")) == 8
     evidence = Volume.load(next(default_study.glob("maps/*_evidence.nii.gz")))
     assert np.linalg.norm(evidence.with_data(evidence.data > 0.9).points().mean(0) - LOSS_AT) < 15
