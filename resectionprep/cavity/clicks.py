@@ -49,7 +49,7 @@ def _outliners() -> dict[str, Network]:
 
 
 def warm_up() -> None:
-    """Load TensorFlow and the networks, which takes several seconds, ahead of the first click."""
+    """Load the networks ahead of the first click."""
     logits(Network.of(MENDER), np.zeros((1, 8, 8, 8, encoding.MENDER_INPUTS), np.float32))
     logits(_outliners()["axial"], np.zeros((1, 8, 8, encoding.OUTLINER_INPUTS), np.float32))
 

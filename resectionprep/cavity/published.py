@@ -35,7 +35,7 @@ def outline(scan: Volume, view: str, network: Network) -> Volume:
     grey = (np.maximum(scan.data[::-1], 0).astype(float) / scan.data.max() * 255).astype(np.uint8)
     stack = np.moveaxis(grey, VIEWS[view], 0)
     batches = np.array_split(_resized(stack, (PAPER_SIDE,) * 2), -(-len(stack) // _SLICES_AT_ONCE))
-    found = np.concatenate([logits(network, batch[..., None] / 255, exact=True)[..., 0] > 0 for batch in batches])
+    found = np.concatenate([logits(network, batch[..., None] / 255)[..., 0] > 0 for batch in batches])
     return scan.with_data(
         largest(np.moveaxis(_resized(found.view(np.uint8), stack.shape[1:]) > 0, 0, VIEWS[view])[::-1])
     )

@@ -68,7 +68,7 @@ def encode(image: np.ndarray) -> np.ndarray:
 def _refit(soft: Volume, start: np.ndarray, grid: Grid, network: Network) -> Alignment:
     """Improve the affine `start`, from the locator's view of the scan so placed on `grid`, and of its mirror."""
     image = resample(soft.moved(start), grid)
-    plain, mirrored = logits(network, np.stack([encode(image.data), encode(image.data[::-1])]), exact=True)
+    plain, mirrored = logits(network, np.stack([encode(image.data), encode(image.data[::-1])]))
     output = (plain + mirrored[::-1] * [-1, 1, 1, 1]) / 2
     bodies, _ = ndimage.label(output[..., 3] > 0)
     brain = bodies == np.bincount(bodies.ravel(), minlength=2)[1:].argmax() + 1

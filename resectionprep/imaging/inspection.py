@@ -61,6 +61,6 @@ def encode(slices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def inspect(scan: Volume, to_template: np.ndarray, network: Network) -> Inspection:
     """Judge a normalised `scan`, smoothed to `SPACING_MM`, as `to_template` places it."""
     channels, weights = encode(sample(scan, apply_affine(np.linalg.inv(to_template), slice_points())))
-    *contrasts, aligned = np.tensordot(weights, logits(network, channels, exact=True), 3)
+    *contrasts, aligned = np.tensordot(weights, logits(network, channels), 3)
     probabilities = dict(zip(CONTRASTS, softmax(contrasts).tolist(), strict=True))
     return Inspection(probabilities, float(expit(aligned)) if weights.any() else 0.0)

@@ -5,6 +5,8 @@ from __future__ import annotations
 import json
 import zipfile
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from tokenize import TokenError
@@ -108,14 +110,26 @@ class Network:
     def of(cls, weights: Path) -> Network:
         return cls.open(weights.parent, weights.stem)
 
-    def build(self) -> keras.Model:
+    @contextmanager
+    def _naming_damage(self) -> Iterator[None]:
         try:
-            arrays = list(read_arrays(self.weights).values())
-            model = self.architecture.build()
-            model.set_weights(arrays)
+            yield
         except DAMAGE as error:
             cause = str(error).partition("\n")[0]
             raise BadDataError(f"{self.weights} does not hold the plain weights of its network: {cause}") from error
+
+    def arrays(self) -> list[np.ndarray]:
+        """The weights, in Keras's order."""
+        with self._naming_damage():
+            arrays, shape = list(read_arrays(self.weights).values()), self.architecture
+            if isinstance(shape, UNet) and [array.shape for array in arrays] != shape.weight_shapes():
+                raise ValueError("their shapes are not those of model.json")
+            return arrays
+
+    def build(self) -> keras.Model:
+        with self._naming_damage():
+            arrays, model = self.arrays(), self.architecture.build()
+            model.set_weights(arrays)
         for layer in normalisations(model):
             layer.finalize_state()
         return model

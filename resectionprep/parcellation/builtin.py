@@ -20,7 +20,7 @@ from resectionprep.imaging.resampling import (
 from resectionprep.imaging.template import COARSE, FINE
 from resectionprep.imaging.volume import Grid, Volume, bounding_box
 from resectionprep.networks.folder import Network
-from resectionprep.networks.inference import raw_logits
+from resectionprep.networks.inference import features, head
 from resectionprep.parcellation import encoding
 from resectionprep.parcellation.encoding import STRUCTURES, TISSUE_OF_STRUCTURE, TISSUES
 from resectionprep.parcellation.regions import GREY, MIRROR
@@ -58,14 +58,14 @@ def _predict(image: np.ndarray, network: Network) -> tuple[Volume, list[Volume],
     right = Volume(np.zeros(COARSE.shape, np.float32), COARSE.affine)
 
     def add(output: np.ndarray, step: int, plane: int) -> None:
-        half = output[plane].astype(np.float32, copy=False) / 2
+        half = head(network, output[plane]) / 2
         tissues[2 * plane : 2 * plane + 2] += encoding.tissue_logits(half[None])[::step]
         right.data[plane] += step * half[..., encoding.RIGHT_CHANNEL]
         for scores, numbers in zip(structures, members, strict=True):
             scores[plane] += half.take(numbers, axis=-1)
 
-    for step in (1, -1):  # One at a time: each answer is 300 MB.
-        output = raw_logits(network, encoding.encode(image[::step], FINE)[None])[0, ::step]
+    for step in (1, -1):
+        output = features(network, encoding.encode(image[::step], FINE)[None])[0, ::step]
         in_parallel(partial(add, output, step), range(len(output)))
         del output
     return Volume(tissues, FINE.affine), [Volume(scores, COARSE.affine) for scores in structures], right

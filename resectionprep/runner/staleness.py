@@ -1,7 +1,6 @@
 """What makes a result stale: the code, the shipped models and template, and the libraries that it depends on."""
 
 import ast
-import os
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -15,7 +14,7 @@ _STAGES = {
     "data": (),
     "system": (),
     "imaging": ("antspyx", "nibabel", "numba", "numpy", "scipy"),
-    "networks": ("keras", "tensorflow"),
+    "networks": ("keras", "openvino", "tensorflow"),
     "parcellation": ("antspynet",),
     **dict.fromkeys(("registration", "cavity", "qc", "interfaces"), ()),
     "remnants": ("pandas",),
@@ -52,4 +51,4 @@ def _package_digest(folder: Path) -> str:
 def software_digest(scope: str) -> str:
     """A checksum of the software behind the slow `stages`, a subject's whole `results`, or the classifier's (`tle`)."""
     parts = [(_package_digest(PACKAGE / name), *map(version, libraries)) for name, libraries in _SCOPES[scope].items()]
-    return fingerprint(parts, os.environ.get("RESECTIONPREP_FLOAT32", ""))
+    return fingerprint(parts)

@@ -1,6 +1,7 @@
 """The training loop that every network goes through."""
 
 import logging
+import os
 import time
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
@@ -16,8 +17,8 @@ from keras import ops
 
 from resectionprep.errors import BadDataError, UsageError
 from resectionprep.networks.folder import Architecture, Network, normalisations, save_network
-from resectionprep.networks.inference import precision
 from resectionprep.system.files import atomic
+from resectionprep.system.resources import processor_has
 
 log = logging.getLogger(__name__)
 
@@ -80,6 +81,15 @@ class ConvolutionMuon(keras.optimizers.Muon):
         self.assign_sub(variable, ops.reshape(update, variable.shape))
 
 
+def prefers_bfloat16() -> bool:
+    """Whether bfloat16 is the faster choice here: on a processor that has it, unless a GPU does the work."""
+    if os.environ.get("RESECTIONPREP_FLOAT32") or keras.backend.backend() != "tensorflow":
+        return False
+    import tensorflow as tf
+
+    return processor_has("avx512_bf16") and not tf.config.list_physical_devices("GPU")
+
+
 @lru_cache(maxsize=2)
 def _trainer(
     architecture: Architecture, loss: Loss, optimizer: Callable[[], keras.Optimizer], bfloat16: bool, *_fixed: bytes
@@ -88,8 +98,11 @@ def _trainer(
 
     A trace holds the weights of Normalization layers as constants: those must be alike too, and come as `_fixed`.
     """
-    with precision(bfloat16):
+    keras.config.set_dtype_policy("mixed_bfloat16" if bfloat16 else "float32")
+    try:
         model = architecture.build()
+    finally:
+        keras.config.set_dtype_policy("float32")
     model.compile(optimizer(), loss, jit_compile=False)
     model.optimizer.build(model.trainable_variables)
     return model

@@ -47,7 +47,7 @@ def test_the_imported_networks_give_the_same_logits_and_run_in_the_pipeline(tmp_
 
     slices = rng.random((2, 64, 64, 1), np.float32)
     theirs = keras.Model(model.layers[2].output, model.output)(255 * (slices * GAIN + OFFSET)).numpy()
-    ours = logits(open_model(tmp_path / "imported")["coronal"], slices, exact=True)
+    ours = logits(open_model(tmp_path / "imported")["coronal"], slices)
     assert theirs.std() > 0.01
     np.testing.assert_allclose(ours, theirs, atol=1e-3 * theirs.std())
 

@@ -16,12 +16,11 @@ from resectionprep.imaging.resampling import block_mean
 from resectionprep.imaging.template import COARSE, FINE
 from resectionprep.imaging.volume import Grid, Volume
 from resectionprep.networks.folder import Network
-from resectionprep.networks.inference import prefers_bfloat16
 from resectionprep.training import cavity
 from resectionprep.training.centre.cases import Case, head_of
 from resectionprep.training.centre.method import Method
 from resectionprep.training.examples import Example, Subject, simulated_head, simulated_slab, slab_around
-from resectionprep.training.fitting import Batch, Schedule, fit
+from resectionprep.training.fitting import Batch, Schedule, fit, prefers_bfloat16
 from resectionprep.training.simulation.anatomy import another_person
 from resectionprep.training.simulation.fields import warp
 from resectionprep.training.simulation.scanner import Scanner

@@ -17,14 +17,13 @@ from resectionprep.imaging.masks import dice
 from resectionprep.imaging.template import FINE
 from resectionprep.networks.efficientnet import EfficientUNet, imagenet_weights, start_encoder
 from resectionprep.networks.folder import Network
-from resectionprep.networks.inference import prefers_bfloat16
 from resectionprep.system.files import atomic
 from resectionprep.system.resources import in_parallel
 from resectionprep.training import cavity
 from resectionprep.training.centre.cases import Case, head_of
 from resectionprep.training.centre.method import DOWNLOAD, Method
 from resectionprep.training.examples import Example, Subject, simulated_head
-from resectionprep.training.fitting import Batch, SteadyAdam, Tensor, Validation, fit
+from resectionprep.training.fitting import Batch, SteadyAdam, Tensor, Validation, fit, prefers_bfloat16
 
 log = logging.getLogger(__name__)
 
