@@ -15,7 +15,7 @@ from nrrd import NRRDError
 
 from resectionprep.errors import BadDataError
 from resectionprep.imaging.formats import load_image, require_within_limit
-from resectionprep.imaging.volume import Grid, Volume
+from resectionprep.imaging.volume import Grid, Volume, relaid
 from resectionprep.system.files import require_file
 
 HEAD_EXTENT_MM = (50.0, 600.0)
@@ -76,7 +76,7 @@ class Source:
         except _UNREADABLE as error:
             raise BadDataError(f"{self.path} is truncated or damaged: {error}") from error
         data = orientations.apply_orientation(data.reshape(self.stored.shape), self._to_ras)
-        data = np.nan_to_num(data.astype(np.float32, order="C"), copy=False, posinf=0, neginf=0)
+        data = np.nan_to_num(relaid(data, "C", np.float32), copy=False, posinf=0, neginf=0)
         return Volume(data, self.grid.affine)
 
     def _readings(self) -> list[Grid]:
@@ -126,7 +126,7 @@ class Source:
         if isinstance(header, nib.Nifti1Header):
             unit, code = header.get_xyzt_units()[0], int(header["sform_code"] or header["qform_code"])
             qform = header.get_qform() if header["qform_code"] else affine
-        image = nib.Nifti1Image(data, affine, dtype=data.dtype)
+        image = nib.Nifti1Image(relaid(data, "F", data.dtype), affine, dtype=data.dtype)
         image.header.set_xyzt_units(unit if unit in _MM_PER_UNIT else "mm")
         # With the scan's own two forms, the result lies on the scan in any viewer, whichever of them that reads.
         image.set_qform(qform, code)

@@ -1,4 +1,4 @@
-"""Interpolation, compiled by Numba. It is about five times as fast as SciPy's, which serves every order and mode.
+"""Interpolation, compiled by Numba. It is about five times as fast as SciPy's.
 
 A `matrix` (3, 4) takes the places that are asked for to the voxel indices of `data`. Nothing here checks an array's
 shape: call these through `resampling`.
@@ -70,3 +70,17 @@ def linear_at_points(
         z = _sides(_along(matrix, 2, a, b, c), data.shape[2], continued)
         for channel in range(data.shape[3]):
             out[n, channel] = _blend(data, x, y, z, channel)
+
+
+@_compiled(_DATA, _MATRIX, types.float32[:, :, ::1])
+def nearest_on_grid(data: np.ndarray, matrix: np.ndarray, out: np.ndarray) -> None:
+    """As `linear_on_grid`, with the nearest voxel's value."""
+    for i, j in np.ndindex(out.shape[:2]):
+        for k in range(out.shape[2]):
+            x, y, z = (
+                _along(matrix, 0, i, j, k) + 0.5,
+                _along(matrix, 1, i, j, k) + 0.5,
+                _along(matrix, 2, i, j, k) + 0.5,
+            )
+            inside = 0 <= x < data.shape[0] and 0 <= y < data.shape[1] and 0 <= z < data.shape[2]
+            out[i, j, k] = data[np.uint64(x), np.uint64(y), np.uint64(z), 0] if inside else 0

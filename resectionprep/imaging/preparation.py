@@ -1,6 +1,7 @@
 """From a user's file to a scan that the networks can read."""
 
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -35,13 +36,17 @@ class Prepared:
     to_template: np.ndarray
 
 
+@cache
+def _template_points(wanted: tuple[int, ...]) -> np.ndarray:
+    labels = template_labels()
+    return labels.with_data(np.isin(labels.data, wanted)).points()[::5].copy()
+
+
 def _brightness(
     image: Volume, to_template: np.ndarray, wanted: tuple[int, ...], percentile: float, usual: float
 ) -> float:
     """Where the template has these labels; the `usual` level if the scan does not show the place."""
-    labels = template_labels()
-    points = labels.with_data(np.isin(labels.data, wanted)).points()[::5]
-    values = sample(image, apply_affine(np.linalg.inv(to_template), points))
+    values = sample(image, apply_affine(np.linalg.inv(to_template), _template_points(wanted)))
     return float(np.percentile(values[values > 0], percentile)) if values.any() else usual
 
 

@@ -15,17 +15,19 @@ POINTS_AT_ONCE = 100_000
 
 def resample(volume: Volume, grid: Grid, order: int = 1) -> Volume:
     """Interpolate onto `grid`: order 0 keeps the data type, higher orders give float32."""
-    from resectionprep.imaging.kernels import linear_on_grid
+    from resectionprep.imaging.kernels import linear_on_grid, nearest_on_grid
 
     data, planes = np.empty(grid.shape, np.float32 if order else volume.data.dtype), 16
-    compiled = order == 1 and volume.data.size
+    compiled = volume.data.size and (order == 1 or (order == 0 and np.can_cast(data.dtype, np.float32)))
     source = volume.data.astype(np.float32, copy=False) if compiled else volume.data
 
     def fill(first: int) -> None:
         slab = (slice(first, first + planes), slice(None), slice(None))
         matrix = (np.linalg.inv(volume.affine) @ grid.crop(slab).affine)[:3]
         if compiled:
-            linear_on_grid(source[..., None], matrix, data[slab])
+            values = np.empty(data[slab].shape, np.float32)
+            (linear_on_grid if order else nearest_on_grid)(source[..., None], matrix, values)
+            data[slab] = values
         else:
             ndimage.affine_transform(source, matrix, output=data[slab], order=order, mode="grid-constant")
 

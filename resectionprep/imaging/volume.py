@@ -6,10 +6,12 @@ import math
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Literal
 
 import nibabel as nib
 import numpy as np
 from nibabel.affines import apply_affine, from_matvec, voxel_sizes
+from numpy.typing import DTypeLike
 from scipy import linalg, ndimage
 
 from resectionprep.system.resources import in_parallel, threads
@@ -105,7 +107,7 @@ class Volume:
                     np.lib.format.write_array_header_1_0(file, np.lib.format.header_data_from_array_1_0(array))
                     file.write(array.data)
             return Path(path).absolute()
-        image = nib.Nifti1Image(data, self.affine, dtype=data.dtype)
+        image = nib.Nifti1Image(relaid(data, "F", data.dtype), self.affine, dtype=data.dtype)
         image.header.set_xyzt_units("mm")
         image.to_filename(path)
         return Path(path).absolute()
@@ -126,7 +128,8 @@ class Volume:
 
     def points(self) -> np.ndarray:
         """World coordinates (n, 3) of the non-zero voxels, in C order."""
-        return apply_affine(self.affine, np.argwhere(self.data))
+        voxels = np.unravel_index(np.flatnonzero(self.data != 0), self.data.shape)  # Quicker than argwhere.
+        return apply_affine(self.affine, np.stack(voxels, axis=1, dtype=float))
 
     def smoothed(self, sigma_mm: float | np.ndarray) -> Volume:
         data = self.data.astype(np.float32)
@@ -139,6 +142,14 @@ class Volume:
 
 def _smooth_in_place(sigma: float, axis: int, data: np.ndarray) -> None:
     ndimage.gaussian_filter1d(data, sigma, axis, output=data, truncate=3)
+
+
+def relaid(data: np.ndarray, order: Literal["C", "F"], dtype: DTypeLike) -> np.ndarray:
+    """A copy in this memory `order`. NIfTI's is "F". Plane by plane, the transposition stays in the cache."""
+    result = np.empty(data.shape, dtype, order)
+    for plane in range(data.shape[1]):
+        result[:, plane] = data[:, plane]
+    return result
 
 
 def bounding_box(mask: np.ndarray, margin: float | np.ndarray = 0) -> Box:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 from nibabel.affines import apply_affine, from_matvec
-from scipy import ndimage, stats
+from scipy import ndimage, special
 
 from resectionprep.errors import BadDataError
 from resectionprep.imaging.conform import Source
@@ -31,7 +31,8 @@ def read_reference(path: Path) -> Volume:
 def information(scan: Volume, reference: Volume, to_reference: np.ndarray, points: np.ndarray) -> float:
     """Mutual information of the two at a scan's `points`, in bits."""
     joint = np.histogram2d(sample(scan, points), sample(reference, apply_affine(to_reference, points)), 24)[0]
-    return float(sum(stats.entropy(joint.sum(axis), base=2) for axis in (0, 1)) - stats.entropy(joint.ravel(), base=2))
+    first, second, both = (special.entr(part / joint.sum()).sum() for part in (joint.sum(0), joint.sum(1), joint))
+    return float((first + second - both) / np.log(2))
 
 
 def _search(scan: Volume, reference: Volume, brain: Volume, start: np.ndarray, spacing_mm: float) -> np.ndarray:

@@ -53,6 +53,16 @@ def test_the_compiled_interpolation_is_scipys(seed, mode):
     assert sample(volume, np.array([[np.nan, 0, 0], [np.inf, -1e30, 0]])).tolist() == [0, 0]
 
 
+@given(seeds, st.sampled_from([bool, np.int16, np.float32, np.int64]))
+def test_the_nearest_voxel_is_scipys(seed, kind):
+    rng = np.random.default_rng(seed)
+    volume = Volume((rng.integers(0, 3, rng.integers(1, 7, 3)) * (2**40 + 1)).astype(kind), pose(seed))
+    grid = Grid((9, 10, 11), pose(seed) @ pose(seed // 2 + 1) @ np.diag([0.83] * 3 + [1]))
+    matrix = np.linalg.inv(volume.affine) @ grid.affine
+    wanted = ndimage.affine_transform(volume.data, matrix, output_shape=grid.shape, order=0, mode="grid-constant")
+    np.testing.assert_array_equal(resample(volume, grid, order=0).data, wanted, strict=True)
+
+
 def test_block_means_lie_on_the_coarser_grid():
     np.testing.assert_allclose(block_mean(GRID.coordinates()[1]), GRID.coarser(2).coordinates()[1])
 
