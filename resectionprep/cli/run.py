@@ -55,7 +55,7 @@ def _participants(args: argparse.Namespace, settings: Settings, links: dict[str,
     from resectionprep.parcellation import antspynet
     from resectionprep.runner.again import run_cohort
     from resectionprep.runner.engine import Runner
-    from resectionprep.runner.participants import pass_over, prepare
+    from resectionprep.runner.participants import needs_tensorflow, pass_over, prepare
     from resectionprep.runner.subjects import exit_code
     from resectionprep.runner.workers import share_out
 
@@ -70,7 +70,9 @@ def _participants(args: argparse.Namespace, settings: Settings, links: dict[str,
     if args.participant_label or (selection.postop_sessions and lacking == labels):
         lacking = []
     wanted = [label for label in labels if label not in lacking]
-    failures = share_out(wanted, partial(run_cohort, planner, selection), execution, args.out_dir)
+    failures = share_out(
+        wanted, partial(run_cohort, planner, selection), execution, args.out_dir, needs_tensorflow(settings)
+    )
     pass_over(lacking, settings.out_dir)
     return exit_code(failures)
 

@@ -16,6 +16,7 @@ from resectionprep.bids.settings import Settings
 from resectionprep.cavity.networks import open_model
 from resectionprep.errors import MissingInputError, UsageError
 from resectionprep.imaging.conform import Source
+from resectionprep.networks.folder import read_manifest
 from resectionprep.parcellation import antspynet
 from resectionprep.reports import citations
 from resectionprep.runner import publishing
@@ -52,6 +53,11 @@ def prepare(settings: Settings, links: dict[str, Path]) -> None:
     derivatives.describe(settings.out_dir, links)
     if settings.output_spaces:
         derivatives.write_description(settings.out_dir / "atlases", "each patient's connectome nodes", {})
+
+
+def needs_tensorflow(settings: Settings) -> bool:
+    """It does for ANTsPyNet and for the paper's networks, which come without a finder."""
+    return settings.parcellation == "antspynet" or "finder" not in read_manifest(settings.cavity_model)["networks"]
 
 
 def _announce(plan: Plan, out_dir: Path) -> None:
@@ -98,7 +104,7 @@ def run_participants(
         if Record(out_dir, label).is_current(about["Fingerprint"]):
             _announce(plan, out_dir)
             return None
-        require_memory([scan.path for scan in plan.scans], runner)
+        require_memory([scan.path for scan in plan.scans], runner, needs_tensorflow(settings))
         from resectionprep.workflows.subject import init_subject_wf, methods_text
 
         workflow = init_subject_wf(plan, settings)

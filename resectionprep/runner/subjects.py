@@ -13,13 +13,18 @@ from resectionprep.imaging.conform import Source
 from resectionprep.runner.engine import Job, Runner
 from resectionprep.runner.events import Ended, Listener, Started, log_event, log_failures
 
-_LEAST_GB, _BYTES_PER_VOXEL = 2.3, 16
+_LEAST_GB, _TENSORFLOW_GB, _BYTES_PER_VOXEL = 1.4, 1.0, 16
 
 
-def require_memory(scans: list[Path], runner: Runner) -> None:
+def subject_gb(tensorflow: bool, voxels: int = 320**3) -> float:
+    """The memory that one subject takes, with networks that need `tensorflow` or not, for scans of this size."""
+    return _LEAST_GB + _TENSORFLOW_GB * tensorflow + _BYTES_PER_VOXEL * voxels / 2**30
+
+
+def require_memory(scans: list[Path], runner: Runner, tensorflow: bool) -> None:
     """Refuse scans that would not fit in memory, which is better than the kernel's kill halfway through."""
     for scan in scans:
-        needed_gb = _LEAST_GB + _BYTES_PER_VOXEL * Source.open(scan).stored.size / 2**30
+        needed_gb = subject_gb(tensorflow, Source.open(scan).stored.size)
         if needed_gb > runner.memory_gb:
             raise UsageError(f"{scan} needs about {needed_gb:.1f} GB of memory; this job has {runner.memory_gb:.1f}.")
 

@@ -20,13 +20,12 @@ from resectionprep.bids.settings import Execution
 from resectionprep.errors import UserError
 from resectionprep.runner.engine import Runner
 from resectionprep.runner.events import Ended, Event, Listener, log_event, log_failures
-from resectionprep.runner.subjects import record_failure
+from resectionprep.runner.subjects import record_failure, subject_gb
 from resectionprep.system.resources import threads
 
 # Processes these subjects, and returns the errors of those that failed. It is sent to the workers, so it must pickle.
 type Task = Callable[[list[str], Runner, Listener], dict[str, Exception]]
 
-_WORKER_GB = 3
 _KILLED = "Its process was ended from outside, which mostly means that memory ran out. Try a smaller --nprocs."
 log = logging.getLogger("resectionprep")
 
@@ -60,10 +59,14 @@ def _work(task: Task, label: str, execution: Execution) -> tuple[Exception | Non
     return (error if error is None or isinstance(error, UserError) else RuntimeError(str(error))), reused
 
 
-def share_out(labels: list[str], task: Task, execution: Execution, out_dir: Path) -> dict[str, Exception]:
+def share_out(
+    labels: list[str], task: Task, execution: Execution, out_dir: Path, tensorflow: bool
+) -> dict[str, Exception]:
     """Run the `task` on as many subjects at once as there are cores and memory for. A worker's death costs one."""
     runner = Runner.of(execution)
-    count = min(threads(), len(labels), int(runner.memory_gb / _WORKER_GB)) if runner.plugin == "Linear" else 1
+    count = (
+        min(threads(), len(labels), int(runner.memory_gb / subject_gb(tensorflow))) if runner.plugin == "Linear" else 1
+    )
     if count < 2:
         return task(labels, runner, log_event)
     log.info("Working on %d subjects at once", count)

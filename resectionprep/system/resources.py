@@ -53,7 +53,7 @@ def processor_has(instructions: str) -> bool:
 
 
 def limit_threads(cores: int | None = None) -> None:
-    """ITK, TensorFlow and `in_parallel` take turns, so each gets all the `cores`. BLAS runs inside them, on one."""
+    """ITK, the networks and `in_parallel` take turns, so each gets all the `cores`. BLAS runs inside them, on one."""
     os.environ.update(
         dict.fromkeys((_THREADS, "TF_NUM_INTRAOP_THREADS"), str(min(cores or available_cores(), available_cores()))),
         **dict.fromkeys(("TF_NUM_INTEROP_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"),

@@ -5,10 +5,9 @@ from functools import cache
 import numpy as np
 
 from resectionprep.imaging.resampling import block_mean, resample
-from resectionprep.imaging.template import template_labels
 from resectionprep.imaging.volume import Volume
-from resectionprep.parcellation.regions import GREY, indices, select
 from resectionprep.registration.mni import GRID
+from resectionprep.tle.maps import template_grey
 
 _BOX = (slice(16, 176), slice(20, 212), slice(0, 176))
 CUBES = GRID.crop(_BOX).coarser(4)
@@ -26,5 +25,4 @@ def on_fine_grid(cubes: np.ndarray) -> Volume:
 @cache
 def template_grey_share() -> np.ndarray:
     """How much of each cube is grey matter in the template."""
-    labels = template_labels()
-    return cubes_of(resample(labels.with_data(select(labels.data, indices(*GREY))), GRID).data)
+    return cubes_of(template_grey(GRID).data)

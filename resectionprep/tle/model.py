@@ -109,7 +109,7 @@ class Model:
         else:
             probability, drawn = self._by_network(values, covariates)
         if self.reference:
-            cubes = cubes_of(read_map(maps["unsmoothed"], head_size))
+            cubes = cubes_of(values if self.map == "unsmoothed" else read_map(maps["unsmoothed"], head_size))
             drawn["zscore"] = on_fine_grid(self.reference.z_scores(cubes, covariates[0]))
         return float(probability), drawn
 

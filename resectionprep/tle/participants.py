@@ -19,6 +19,7 @@ from resectionprep.system.files import add_lines, digest, fingerprint, write_tex
 from resectionprep.system.tables import read_subjects
 from resectionprep.tle import maps
 from resectionprep.tle.cohort import plain
+from resectionprep.tle.covariates import Coding
 from resectionprep.tle.model import Model
 from resectionprep.tle.outputs import FORMAT_KEY, Names
 from resectionprep.tle.workflows import init_maps_wf
@@ -34,9 +35,9 @@ def find_scan(root: Path, label: str, selection: Selection) -> Scan:
     return index.scan("preop", only_preop(found, selection.preop_session))
 
 
-def _covariates(model: Path, table: Path) -> dict[str, dict[str, str]]:
+def _covariates(coding: Coding, table: Path) -> dict[str, dict[str, str]]:
     """By label, the cells of the participants' `table` that a model adjusts for."""
-    names = Model.open(model).coding.categories
+    names = coding.categories
     rows = read_subjects(table, plain) if names and table.exists() else {}
     return {label: {name: row[name] for name in names if name in row} for label, row in rows.items()}
 
@@ -51,10 +52,13 @@ def run_maps(
     execution: Execution,
 ) -> dict[str, Exception]:
     """Returns the errors of the subjects that failed."""
-    rows = _covariates(model, table) if model else {}
+    opened = Model.open(model) if model else None
+    coding, tensorflow = opened.coding if opened else Coding({}), bool(opened and opened.network)
+    rows = _covariates(coding, table)
     derivatives.write_description(out_dir, "grey-matter maps and classifiers", {"raw": root}, FORMAT_KEY)
     add_lines(out_dir / ".bidsignore", ["*_map.*"])
-    return share_out(labels, partial(_run, root, out_dir, selection, model, rows), execution, out_dir)
+    task = partial(_run, root, out_dir, selection, model, coding, rows, tensorflow)
+    return share_out(labels, task, execution, out_dir, tensorflow)
 
 
 def _run(
@@ -62,7 +66,9 @@ def _run(
     out_dir: Path,
     selection: Selection,
     model: Path | None,
+    coding: Coding,
     rows: dict[str, dict[str, str]],
+    tensorflow: bool,
     labels: list[str],
     runner: Runner,
     listen: Listener,
@@ -73,9 +79,8 @@ def _run(
         wanted = fingerprint(software_digest("tle"), scan, model and model / "model.json", row)
         if record.is_current(wanted):
             return None
-        if model:
-            Model.open(model).coding.of_subject(label, row, 1.0)  # A missing covariate is named before any work.
-        require_memory([scan.path], runner)
+        coding.of_subject(label, row, 1.0)  # A missing covariate is named before any work.
+        require_memory([scan.path], runner, tensorflow)
         workflow = init_maps_wf(Names(label, scan.session), scan.uri, model, row)
         workflow.get_node("inputnode").inputs.t1w = str(scan.path)
         source = {"Session": scan.session, "Scan": scan.path.relative_to(root).as_posix(), "SHA256": digest(scan.path)}
