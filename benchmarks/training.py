@@ -5,6 +5,7 @@ and the frozen cases. Run cases.py first.
 efficientnet: the paper's network, from random weights and on a short schedule, then through the pipeline.
 """
 
+import shutil
 import sys
 from dataclasses import replace
 from functools import cache
@@ -84,6 +85,9 @@ def fine_tuning(data, work):
     for kind, mode in (("packed", "paired"), ("packed", "alone"), ("fluid", "alone"), ("simulated", "paired")):
         bids = work / (kind if kind == "simulated" else f"{kind}-test")
         for model, options in (("shipped", []), ("tuned", ["--cavity-model", work / "tuned"])):
+            if model == "tuned":  # The alignments are the same.
+                stages = (work / f"{kind}-{mode}-{each}/resectionprep/stages" for each in ("shipped", "tuned"))
+                shutil.copytree(*stages, dirs_exist_ok=True)
             options += ["--ignore", "preop"] * (mode == "alone")
             rows[kind, mode, model] = score(bids, work / f"{kind}-{mode}-{model}", *options)
     show(pd.DataFrame(rows).T.astype(float))

@@ -1,12 +1,13 @@
 """Connected components: which parts of the vote are kept as cavity, and where each lies."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 from nibabel.affines import apply_affine
 from scipy import ndimage
 
-from resectionprep.imaging.masks import sites, volume_mm3
+from resectionprep.imaging.masks import agreement, dilated, sites, volume_mm3
 from resectionprep.imaging.resampling import sample
 from resectionprep.imaging.volume import Volume, bounding_box
 
@@ -14,6 +15,8 @@ SMALLEST_SITE_MM3 = 150
 _SMALLEST_PIECE_MM3 = 15
 # A faint find is worth more with a pre-op scan: without one, a pocket of fluid beside the brain can give one too.
 _SEEN_PAIRED, _SEEN_ALONE, _LEAST_SEEN_MM3 = 0.5, 0.8, 10
+# A fainter find must be no speck, and the views must agree on it. On false ones they mostly reach a Dice of under 0.6.
+FAINTEST_FIND, _LEAST_FAINT_MM3, _FAINT_AGREEMENT = 0.4, 500, 0.7
 _GAP_MM = 6
 _MAIN_SHARE, _MAIN_MM3 = 0.1, 2000  # A site decides the side if it holds this share of the mask, or this volume.
 _SPECK_MM3, _FAR_MM = 500, 15
@@ -29,13 +32,23 @@ class Site:
     outlying: bool = False
 
 
+def _agreed(views: list[np.ndarray], site: Volume) -> bool:
+    near = dilated(site, _GAP_MM / 2).data
+    return bool(views) and agreement([(view > 0.5) & near for view in views]) >= _FAINT_AGREEMENT
+
+
 def filter_components(
-    voted: Volume, found: Volume, voxel_mm3: float, largest_only: bool = False, paired: bool = False
+    voted: Volume,
+    found: Volume,
+    voxel_mm3: float,
+    largest_only: bool = False,
+    paired: bool = False,
+    views: Sequence[Volume] = (),
 ) -> Volume:
     """The probability map `voted`, keeping only the components that are large enough and that the finder saw.
 
-    Their holes are filled. Both maps lie in template space, where a voxel of `voted` stands for `voxel_mm3` of
-    the patient.
+    Where it saw one only faintly, the `views` behind the vote decide. Holes are filled. All maps lie in template
+    space, where a voxel of `voted` stands for `voxel_mm3` of the patient.
     """
     result = np.zeros_like(voted.data)
     if not (voted.data > 0.5).any():
@@ -46,8 +59,14 @@ def filter_components(
     mask = (np.bincount(pieces.ravel()) * voxel_mm3 >= _SMALLEST_PIECE_MM3)[pieces] & (pieces > 0)
     believed = []
     for site in sites(local.with_data(mask), _GAP_MM, cropped=False):
-        seen = sample(found, site.points()) > (_SEEN_PAIRED if paired else _SEEN_ALONE)
-        if site.data.sum() * voxel_mm3 >= SMALLEST_SITE_MM3 and seen.sum() * voxel_mm3 >= _LEAST_SEEN_MM3:
+        seen, size_mm3 = sample(found, site.points()), site.data.sum() * voxel_mm3
+        clear, faint = (
+            (seen > least).sum() * voxel_mm3 >= _LEAST_SEEN_MM3
+            for least in (_SEEN_PAIRED if paired else _SEEN_ALONE, FAINTEST_FIND)
+        )
+        if (clear and size_mm3 >= SMALLEST_SITE_MM3) or (
+            faint and size_mm3 >= _LEAST_FAINT_MM3 and _agreed([view.data[box] for view in views], site)
+        ):
             believed.append(site.data)
     believed = sorted(believed, key=np.count_nonzero)[-1:] if largest_only else believed
     kept = ndimage.binary_fill_holes(np.any([np.zeros_like(mask), *believed], axis=0))

@@ -8,6 +8,7 @@ from scipy import ndimage
 from scipy.special import expit
 
 from resectionprep.cavity import encoding
+from resectionprep.cavity.components import FAINTEST_FIND
 from resectionprep.errors import BadDataError
 from resectionprep.imaging.intensity import BRIGHTEST_FLUID
 from resectionprep.imaging.preparation import with_dark_fluid
@@ -102,7 +103,7 @@ def export_slices(
     """
     hint = resample_support(found.with_data(found.data * (found.data > 0.002)), FINE).data
     if wanted is None:
-        wanted = ndimage.binary_propagation(found.data > _WORTH_A_LOOK, np.ones((3, 3, 3)), found.data > _FAINT)
+        wanted = ndimage.binary_propagation(found.data > FAINTEST_FIND, np.ones((3, 3, 3)), found.data > _FAINT)
     groups, count = ndimage.label(ndimage.maximum_filter(wanted, _CONTEXT_MM // 2 + 1))
     views: dict[str, list[Volume]] = {view: [] for view in encoding.VIEWS}
     for group in range(1, count + 1):

@@ -1,6 +1,7 @@
 """Binary masks."""
 
 from collections.abc import Callable, Iterator
+from itertools import combinations
 
 import numpy as np
 from scipy import ndimage
@@ -17,6 +18,11 @@ def dice(first: np.ndarray, second: np.ndarray) -> float:
     """Overlap of two boolean arrays; 1 if both are empty."""
     sizes = np.count_nonzero(first) + np.count_nonzero(second)
     return 2 * np.count_nonzero(first & second) / sizes if sizes else 1.0
+
+
+def agreement(masks: list[np.ndarray]) -> float:
+    """The mean Dice of all pairs."""
+    return float(np.mean([dice(*pair) for pair in combinations(masks, 2)]))
 
 
 def dilated(mask: Volume, margin_mm: float) -> Volume:

@@ -139,7 +139,7 @@ class Components(Stage):
             [vars(given)[v] for v in VIEWS],
         )
         voxel_mm3, paired = float(np.linalg.det(to_scan)), given.alone is not None
-        kept = components.filter_components(given.voted, found, voxel_mm3, given.largest_only, paired)
+        kept = components.filter_components(given.voted, found, voxel_mm3, given.largest_only, paired, views)
         probability = resample_support(kept.moved(to_scan), grid)
         return {
             "mask": probability.with_data(probability.data > 0.5),

@@ -1,17 +1,16 @@
 """Checks of the networks' outline."""
 
-from itertools import combinations
-
 import numpy as np
 from scipy import ndimage
 
-from resectionprep.imaging.masks import dice, dilated, volume_mm3
+from resectionprep.imaging.masks import agreement, dice, dilated, volume_mm3
 from resectionprep.imaging.resampling import block_mean, block_repeat
 from resectionprep.imaging.volume import Volume
 from resectionprep.qc.check import Check
 
 # The finder's second output is faint, even on a large real infarct. The rim of a sure cavity raises it too.
 _DEFECT_ELSEWHERE, _DEFECT_AT_CAVITY = 0.02, 0.2
+_GLIMPSED = 0.25
 CHECKS = {
     "view_agreement": Check(
         "Agreement of the three views (Dice)",
@@ -56,14 +55,17 @@ def network_metrics(
     mask = kept.with_data(kept.data > 0.5)
     coarse = found.with_data(block_mean(mask.data))
     near = dilated(coarse, 6)
-    metrics = {"dropped_ml": volume_mm3(found.with_data((found.data > 0.5) & ~near.data)) / 1000}
+    # A clear find that any view outlines, or a faint one that two do. What every view rejects is no cavity.
+    votes = block_mean(sum((view.data > 0.5).view(np.uint8) for view in views))
+    possible = ((found.data > 0.5) & (votes > 0.5)) | ((found.data > _GLIMPSED) & (votes > 1.5))
+    metrics = {"dropped_ml": volume_mm3(found.with_data(possible & ~near.data)) / 1000}
     if defect is not None:
         limit = np.where(ndimage.maximum_filter(found.data, 5) > 0.9, _DEFECT_AT_CAVITY, _DEFECT_ELSEWHERE)
         metrics["infarct_ml"] = volume_mm3(defect.with_data(defect.data > limit)) / 1000
     if mask.data.any():
         around = block_repeat(near.data)
         outlines = [(view.data > 0.5) & around for view in views]
-        metrics["view_agreement"] = float(np.mean([dice(a, b) for a, b in combinations(outlines, 2)]))
+        metrics["view_agreement"] = agreement(outlines)
         metrics["finder_agreement"] = dice(found.data > 0.5, coarse.data > 0.5)
         if alone is not None:
             metrics["preop_agreement"] = dice(found.data > 0.5, alone.data > 0.5)

@@ -15,7 +15,8 @@ from resectionprep.data import DATA
 from resectionprep.errors import BadDataError
 from resectionprep.imaging.intensity import darken_fluid
 from resectionprep.imaging.masks import dice
-from resectionprep.imaging.template import COARSE
+from resectionprep.imaging.resampling import block_mean
+from resectionprep.imaging.template import COARSE, FINE
 from resectionprep.imaging.volume import Grid, Volume
 from resectionprep.imaging.warp import Warp
 from resectionprep.networks.folder import Network
@@ -62,7 +63,28 @@ def test_every_credible_site_is_kept_with_its_fragments():
     ]
 
 
-def test_a_faint_find_counts_only_with_a_preop_scan():
+@pytest.mark.parametrize(
+    ("seen", "radii", "kept"),
+    [(0.45, (7, 7, 7.5), True), (0.45, (3, 7, 9), False), (0.3, (7, 7, 7), False), (0.45, (4, 4, 4), False)],
+    ids=["agreed", "disputed", "too faint", "a speck"],
+)
+def test_the_views_decide_on_a_faint_find(seen, radii, kept):
+    views = [union(ball(GRID, [0, 0, 0], radius)) for radius in radii]
+    found = (voted := networks.vote(*views)).with_data(seen * voted.data)
+    assert components.filter_components(voted, found, 1, views=views).data.any() == kept
+
+
+@pytest.mark.parametrize(
+    ("seen", "votes", "warned"), [(0.9, 0, False), (0.9, 1, True), (0.4, 1, False), (0.4, 2, True)]
+)
+def test_a_find_that_is_left_out_warns_unless_the_views_reject_it(seen, votes, warned):
+    site, nothing = union(ball(FINE, [30, 0, 0], 6)), Volume(np.zeros(FINE.shape, np.float32), FINE.affine)
+    found = Volume(seen * block_mean(site.data), COARSE.affine)
+    measures = qc.outline.network_metrics([site] * votes + [nothing] * (3 - votes), nothing, found, None, None)
+    assert [finding.level for finding in qc.findings(measures)] == [qc.WARN if warned else qc.PASS]
+
+
+def test_a_find_must_be_clearer_without_a_preop_scan():
     voted = union(ball(GRID, [0, 0, 0], 5))
     faint = voted.with_data(0.65 * voted.data)
     assert [components.filter_components(voted, faint, 1, paired=paired).data.any() for paired in (True, False)] == [

@@ -32,7 +32,7 @@ def segment(
     """The mask on `FINE` and its QC measures. `alone` and `defect` are the finder's answers without the pre-op scan."""
     found = networks.find_in_pair(postop, preop, alone, model["finder"]) if preop else alone
     views = [networks.outline(s, v, model[v]) for v, s in networks.export_slices(postop, preop, found).items()]
-    kept = components.filter_components(networks.vote(*views), found, 1 / TEMPLATE_ML_PER_ML, paired=bool(preop))
+    kept = components.filter_components(networks.vote(*views), found, 1 / TEMPLATE_ML_PER_ML, False, bool(preop), views)
     first_look = (alone, None) if preop else (None, defect)
     return kept.data > 0.5, qc.outline.network_metrics(views, kept, found, *first_look)
 
