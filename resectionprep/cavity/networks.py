@@ -1,5 +1,6 @@
 """The two steps of seeing a cavity: find it at 2 mm, then outline it at 1 mm in three views."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +26,7 @@ _CONTEXT_MM, _BEYOND_MM = 20, 6
 _OUTSIDE_MM = 10  # Of the template's brain, which an affine fits to no better than this.
 _SLICES_AT_ONCE = 16
 SHARED_OUTLINER = "outliner"
+KEPT_FINDER = "kept_finder"  # With a number: the finders that a tuned model started from.
 # The second output, which a finder of format 1 lacks, is for infarcts and cysts.
 _FINDER_SHAPES = [(3, encoding.FINDER_INPUTS, outputs) for outputs in (1, 2)]
 
@@ -35,13 +37,19 @@ def open_model(folder: Path) -> dict[str, Network]:
     networks = {view: Network.open(folder, SHARED_OUTLINER if shared else view) for view in encoding.VIEWS}
     if all(isinstance(network.architecture, EfficientUNet) for network in networks.values()):
         return networks
-    networks = {"finder": Network.open(folder, "finder")} | networks
+    kept = [name for name in read_manifest(folder)["networks"] if re.fullmatch(rf"{KEPT_FINDER}\d+", name)]
+    networks = {name: Network.open(folder, name) for name in ("finder", *kept)} | networks
     for name, network in networks.items():
         shape = network.architecture
-        wanted = _FINDER_SHAPES if name == "finder" else [(2, encoding.OUTLINER_INPUTS, 1)]
+        wanted = [(2, encoding.OUTLINER_INPUTS, 1)] if name in encoding.VIEWS else _FINDER_SHAPES
         if not isinstance(shape, UNet) or (shape.dimensions, shape.inputs, shape.outputs) not in wanted:
             raise BadDataError(f"{network.weights} is not a cavity network's {name}.")
     return networks
+
+
+def finders(model: dict[str, Network]) -> list[Network]:
+    """A model's own finder, and then those that it has kept, with the oldest last."""
+    return [network for name, network in model.items() if name not in encoding.VIEWS]
 
 
 def expects_dark_fluid(folder: Path) -> bool:
@@ -55,27 +63,29 @@ def network_view(scan: Volume, to_template: np.ndarray, dark_fluid: bool = True)
     return with_dark_fluid(placed, np.eye(4)) if dark_fluid else placed
 
 
-def find(postop: Volume, preop: Volume | None, finder: Network) -> tuple[Volume, Volume | None]:
+def find(postop: Volume, preop: Volume | None, *finders: Network) -> tuple[Volume, Volume | None]:
     """Probabilities on `COARSE`, from images on `FINE`: the mean for the head and its mirror.
 
-    The first is that of a cavity. The second, if this finder gives it, is that of an infarct or a cyst.
+    The first is that of a cavity, by whichever of the `finders` is surest. The second is that of an infarct or a cyst,
+    by the last of them, if it gives one.
     """
     after, before = block_mean(postop.data), None if preop is None else block_mean(preop.data)
-    context, answers = encoding.finder_context(COARSE), []
+    context, answers = encoding.finder_context(COARSE), [np.zeros((), np.float32)] * len(finders)
     for step in (1, -1):
         channels = encoding.finder_input(after[::step], None if before is None else before[::step], context)
-        answers.append(expit(logits(finder, channels[None])[0, ::step]))
-    cavity, *defect = (in_brain(Volume(part, COARSE.affine)) for part in np.moveaxis(np.mean(answers, 0), -1, 0))
-    return cavity, defect[0] if defect else None
+        answers = [a + expit(logits(f, channels[None])[0, ::step]) / 2 for a, f in zip(answers, finders, strict=True)]
+    maps = [[in_brain(Volume(part, COARSE.affine)) for part in np.moveaxis(answer, -1, 0)] for answer in answers]
+    cavity, defect = np.max([parts[0].data for parts in maps], axis=0), maps[-1][1:]
+    return Volume(cavity, COARSE.affine), defect[0] if defect else None
 
 
-def find_in_pair(postop: Volume, preop: Volume, alone: Volume, finder: Network) -> Volume:
+def find_in_pair(postop: Volume, preop: Volume, alone: Volume, *finders: Network) -> Volume:
     """The finder's answer with the pre-op scan, set right by its answer for the post-op scan `alone`.
 
     A cavity that was there before hardly shows as a change, so sure finds are added. And the finder expects such a
     cavity to stay: a find is dropped if it was fluid before, is brain now, and does not show on the post-op scan alone.
     """
-    paired, after, before = find(postop, preop, finder)[0].data, block_mean(postop.data), block_mean(preop.data)
+    paired, after, before = find(postop, preop, *finders)[0].data, block_mean(postop.data), block_mean(preop.data)
     finds, _ = ndimage.label(paired > _FAINT)
     for number in np.unique(finds[paired > _WORTH_A_LOOK]):
         core = (finds == number) & (paired > _WORTH_A_LOOK)

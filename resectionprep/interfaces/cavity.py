@@ -53,6 +53,7 @@ class FindCandidates(Stage):
 
     class input_spec(_PlacedInputs):
         weights = AnyFile("the finder's file in a model folder", default=DATA / "cavity/finder.npz")
+        kept = traits.List(File(exists=True), usedefault=True, desc="the files of the finders that a tuned model kept")
 
     class output_spec(Outputs):
         found = Image("the probability of a cavity")
@@ -60,10 +61,11 @@ class FindCandidates(Stage):
         defect = Image("without one: the probability of an old infarct or a cyst")
 
     def compute(self, given: Given) -> dict:
-        alone, defect = networks.find(given.postop, None, finder := Network.of(given.weights))
+        finders = [Network.of(Path(file)) for file in (given.weights, *given.kept)]
+        alone, defect = networks.find(given.postop, None, *finders)
         if given.preop is None:
             return {"found": alone, "defect": defect}
-        return {"found": networks.find_in_pair(given.postop, given.preop, alone, finder), "alone": alone}
+        return {"found": networks.find_in_pair(given.postop, given.preop, alone, *finders), "alone": alone}
 
 
 class ExportSlices(Stage):

@@ -53,7 +53,7 @@ CHECKS = {
     ),
     "grey_white_contrast": Check(
         "White over grey matter on the labelled scan",
-        1.05,
+        1.07,  # Real scans with gadolinium give up to 1.06, and others 1.09 or more.
         None,
         "The scan that the regions were drawn on shows almost no contrast between grey and white matter. The cavity "
         "can be right, but the regions' borders are a guess.",

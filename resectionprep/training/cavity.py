@@ -67,7 +67,7 @@ def outliner_batches(
 ) -> Iterator[Batch]:
     """Of all three views."""
     draw = partial(simulated_slab, subjects(people, clinic, 0.8, 1, rng), rng)
-    return outliner_slices(draw, finder, tuple(encoding.VIEWS), pool, rng)
+    return outliner_slices(draw, [finder], tuple(encoding.VIEWS), pool, rng)
 
 
 def _targets(patient: Example, cavity: Volume, box: Box, paired: bool) -> np.ndarray:
@@ -121,7 +121,7 @@ def finder_patches(draw: Callable[[], Example], pool: Pool, rng: np.random.Gener
 
 
 def outliner_slices(
-    draw: Callable[[], Example], finder: Network, views: tuple[str, ...], pool: Pool, rng: np.random.Generator
+    draw: Callable[[], Example], finders: list[Network], views: tuple[str, ...], pool: Pool, rng: np.random.Generator
 ) -> Iterator[Batch]:
     """Batches from examples on grids from `slab_around`."""
 
@@ -131,9 +131,9 @@ def outliner_slices(
         grid, coarse = patient.postop.grid, patient.postop.grid.coarser(2)
         postop, context = block_mean(patient.postop.data), encoding.finder_context(coarse)
         preops = [None] if patient.preop is None else [None, block_mean(patient.preop.data)]
-        ways = []
-        for found in expit(logits(finder, np.stack([encoding.finder_input(postop, p, context) for p in preops]))):
-            found = resample(Volume(found[..., 0], coarse.affine), grid).data
+        channels, ways = np.stack([encoding.finder_input(postop, preop, context) for preop in preops]), []
+        for found in expit(np.max([logits(finder, channels)[..., 0] for finder in finders], axis=0)):
+            found = resample(Volume(found, coarse.affine), grid).data
             places = np.argwhere((found > 0.3) | (patient.cavity.data > 0.5)).astype(np.int16)
             ways.append((found.astype(np.float16), places if len(places) else np.array([SLAB]) // 2))
         return patient._replace(earlier=None, defect=None).halved(), ways

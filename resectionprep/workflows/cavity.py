@@ -4,7 +4,7 @@ from pathlib import Path
 
 from resectionprep.bids.settings import Settings
 from resectionprep.cavity.encoding import VIEWS
-from resectionprep.cavity.networks import expects_dark_fluid, open_model
+from resectionprep.cavity.networks import expects_dark_fluid, finders, open_model
 from resectionprep.cavity.published import is_published
 from resectionprep.interfaces import Components, ExportSlices, FindCandidates, OutlineView, ToNetworkGrid, Vote
 from resectionprep.interfaces.cavity import PublishedCavity
@@ -63,7 +63,8 @@ def init_cavity_wf(
     components = Node(Components(largest_only=largest_only), "components")
     workflow.connect([(inputnode, placed, same(*PAIR)), (placed, slices, same("postop", "preop"))])
     if "finder" in networks:
-        find = Node(FindCandidates(weights=networks["finder"].weights), "find")
+        own, *kept = (finder.weights for finder in finders(networks))
+        find = Node(FindCandidates(weights=own, kept=kept), "find")
         workflow.connect([(placed, find, same("postop", "preop")), (find, slices, same("found"))])
         workflow.connect([(find, components, same("found", "alone", "defect"))])
     for view in VIEWS:

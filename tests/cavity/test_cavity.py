@@ -15,14 +15,15 @@ from resectionprep.data import DATA
 from resectionprep.errors import BadDataError
 from resectionprep.imaging.intensity import darken_fluid
 from resectionprep.imaging.masks import dice
-from resectionprep.imaging.resampling import block_mean
-from resectionprep.imaging.template import COARSE, FINE
+from resectionprep.imaging.resampling import block_mean, resample
+from resectionprep.imaging.template import COARSE, FINE, shipped_template
 from resectionprep.imaging.volume import Grid, Volume
 from resectionprep.imaging.warp import Warp
-from resectionprep.networks.folder import Network
+from resectionprep.networks.folder import Network, save_network
 from resectionprep.networks.inference import logits
 from resectionprep.remnants.removal import removed_tissue
 from resectionprep.training.demo import demo_head
+from resectionprep.workflows.cavity import init_cavity_wf
 
 GRID = Grid.around(np.array([[-40, -30, -20], [40, 30, 20]]), 1.0)
 
@@ -82,6 +83,21 @@ def test_a_find_that_is_left_out_warns_unless_the_views_reject_it(seen, votes, w
     found = Volume(seen * block_mean(site.data), COARSE.affine)
     measures = qc.outline.network_metrics([site] * votes + [nothing] * (3 - votes), nothing, found, None, None)
     assert [finding.level for finding in qc.findings(measures)] == [qc.WARN if warned else qc.PASS]
+
+
+def test_a_tuned_model_still_finds_what_its_first_finder_did(tmp_path):
+    model = shutil.copytree(DATA / "cavity", tmp_path / "model")
+    first = Network.open(model, "finder")
+    save_network(model, "kept_finder1", first.architecture, built := first.build(), [])
+    built.set_weights([*built.get_weights()[:-1], np.full(2, -1000)])
+    save_network(model, "finder", first.architecture, built, [])
+    head = resample(shipped_template().head, FINE)
+    head.data[(hole := ball(FINE, [45, 0, -25], 15)).data] = 0.2
+    forgetful, kept = networks.finders(networks.open_model(model))
+    inside = block_mean(hole.data) > 0.5
+    assert networks.find(head, None, forgetful)[0].data.max() < 0.01
+    assert networks.find(head, None, forgetful, kept)[0].data[inside].mean() > 0.5
+    assert init_cavity_wf(model).get_node("find").inputs.kept == [str(model / "kept_finder1.npz")]
 
 
 def test_a_find_must_be_clearer_without_a_preop_scan():

@@ -83,11 +83,17 @@ def test_fine_tuning_survives_a_kill_and_is_cross_validated(bids, tmp_path, monk
     assert caplog.text.count("Preparing sub-") == 2
     assert stamps(bids) == inputs
 
-    assert {path.name for path in model.iterdir()} == {"model.json", *(f"{n}.npz" for n in compact.NETWORKS)}
+    assert {path.name for path in model.iterdir()} == {
+        "model.json",
+        *(f"{n}.npz" for n in (*compact.NETWORKS, "kept_finder1")),
+    }
     text = (model / "model.json").read_text()
     assert not any(private in text for private in ("ann", "bob", str(tmp_path), str(DATA)))
-    for name, network in networks.open_model(model).items():
-        shipped = networks.open_model(DATA / "cavity")[name]
+    tuned, start = networks.open_model(model), networks.open_model(DATA / "cavity")
+    for kept, first in zip(tuned.pop("kept_finder1").arrays(), start["finder"].arrays(), strict=True):
+        np.testing.assert_array_equal(kept, first)
+    for name, network in tuned.items():
+        shipped = start[name]
         assert network.sha256 != shipped.sha256
         assert network.training[:-1] == shipped.training
 

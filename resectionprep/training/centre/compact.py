@@ -10,12 +10,12 @@ import keras
 import numpy as np
 
 from resectionprep.cavity import encoding
-from resectionprep.cavity.networks import open_model
+from resectionprep.cavity.networks import KEPT_FINDER, finders, open_model
 from resectionprep.imaging.masks import sites
 from resectionprep.imaging.resampling import block_mean
 from resectionprep.imaging.template import COARSE, FINE
 from resectionprep.imaging.volume import Grid, Volume
-from resectionprep.networks.folder import Network
+from resectionprep.networks.folder import Network, save_network
 from resectionprep.training import cavity
 from resectionprep.training.centre.cases import Case, head_of
 from resectionprep.training.centre.method import Method
@@ -70,7 +70,13 @@ def _real_slab(cases: Iterator[Case], rng: np.random.Generator) -> Example:
 
 
 def _batches(
-    name: str, cases: list[Case], simulated: float, paired: bool, folder: Path, rng: np.random.Generator
+    name: str,
+    cases: list[Case],
+    simulated: float,
+    paired: bool,
+    folder: Path,
+    kept: list[Network],
+    rng: np.random.Generator,
 ) -> Iterator[Batch]:
     def mixed(real: Callable, made_up: Callable, usable: list[Case]) -> Callable[[], Example]:
         turns, heads = _in_turn(usable, rng), _heads(cases, rng)
@@ -87,7 +93,7 @@ def _batches(
         return cavity.finder_patches(mixed(_real_head, simulated_head, cases), pool, rng)
     pool = cavity.Pool(first, _KEPT_CASES, every=16, shapes=((16, 64),))
     draw = mixed(_real_slab, simulated_slab, [case for case in cases if case.facts["operated"]])
-    return cavity.outliner_slices(draw, Network.open(folder, "finder"), (name,), pool, rng)
+    return cavity.outliner_slices(draw, [Network.open(folder, "finder"), *kept], (name,), pool, rng)
 
 
 def _blind_to_preop(name: str, model: keras.Model) -> None:
@@ -104,20 +110,28 @@ def _blind_to_preop(name: str, model: keras.Model) -> None:
 
 
 def train(names: list[str], cases: list[Case], _validation: list[Case], method: Method, folder: Path) -> None:
-    """Add these networks to a model folder. An epoch has one step for each case."""
+    """Add these networks to a model folder. An epoch has one step for each case.
+
+    Rehearsal keeps the outliners from forgetting, but not the finder. So the model keeps the finders that it started
+    from, and its own learns the centre's cases alone.
+    """
+    kept = finders(open_model(method.start)) if method.start and method.simulated else []
+    for number, finder in enumerate(kept, 1):
+        save_network(folder, f"{KEPT_FINDER}{number}", finder.architecture, finder.build(), finder.training)
     real_share = np.mean([case.facts["paired"] for case in cases])
-    paired = bool(method.simulated + (1 - method.simulated) * real_share >= _LEAST_PAIRED)
-    if not paired:  # What it made of a pre-op scan would be anyone's guess.
-        log.warning("Under a fifth of the examples have a pre-op scan, so the model will judge post-op scans alone")
     steps = method.epochs * (method.steps_per_epoch or round(len(cases) / (1 - method.simulated)))
     for name in names:
+        simulated = 0 if kept and name == "finder" else method.simulated
+        paired = bool(simulated + (1 - simulated) * real_share >= _LEAST_PAIRED)
+        if not paired:  # What it made of a pre-op scan would be anyone's guess.
+            log.warning("Under a fifth of its examples have a pre-op scan, so the %s network will ignore those", name)
         new = replace(cavity.FINDER, outputs=1) if name == "finder" else cavity.OUTLINER  # Masks show no infarcts.
         seed = method.random_seed + NETWORKS.index(name)
         fit(
             name,
             open_model(method.start)[name] if method.start else new,
             cavity.loss,
-            partial(_batches, name, cases, method.simulated, paired, folder),
+            partial(_batches, name, cases, simulated, paired, folder, kept),
             Schedule(steps, method.learning_rate, seed=seed, bfloat16=prefers_bfloat16()),
             folder,
             None if paired else partial(_blind_to_preop, name),

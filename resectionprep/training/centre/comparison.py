@@ -30,7 +30,7 @@ def segment(
     model: dict[str, Network], postop: Volume, preop: Volume | None, alone: Volume, defect: Volume | None
 ) -> tuple[np.ndarray, dict[str, float]]:
     """The mask on `FINE` and its QC measures. `alone` and `defect` are the finder's answers without the pre-op scan."""
-    found = networks.find_in_pair(postop, preop, alone, model["finder"]) if preop else alone
+    found = networks.find_in_pair(postop, preop, alone, *networks.finders(model)) if preop else alone
     views = [networks.outline(s, v, model[v]) for v, s in networks.export_slices(postop, preop, found).items()]
     kept = components.filter_components(networks.vote(*views), found, 1 / TEMPLATE_ML_PER_ML, False, bool(preop), views)
     first_look = (alone, None) if preop else (None, defect)
@@ -55,7 +55,8 @@ def compare(start: Path, tuned: Path, held_out: list[Case], heads: list[Case]) -
     """Each model's Dice on the `held_out` cases, and on operations simulated in the `heads`. No row names a patient."""
     models, rows = {"before": networks.open_model(start), "tuned": networks.open_model(tuned)}, []
     for kind, (postop, preop, cavity, *_) in _examples(held_out, heads):
-        masks = {k: segment(m, postop, preop, *networks.find(postop, None, m["finder"]))[0] for k, m in models.items()}
+        looks = {name: networks.find(postop, None, *networks.finders(model)) for name, model in models.items()}
+        masks = {name: segment(model, postop, preop, *looks[name])[0] for name, model in models.items()}
         rows.append({"cases": kind} | {name: round(dice(mask, cavity.data > 0.5), 4) for name, mask in masks.items()})
     return rows
 
