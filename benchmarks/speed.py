@@ -64,10 +64,11 @@ def anat(root, label, session, ending="T1w.nii.gz"):
 
 
 def heads(args):
-    """Two of the pairs, and a frozen case that nothing was tuned on."""
+    """A frozen case that nothing was tuned on, and two of the pairs."""
     frozen = pd.read_csv(HERE / "cases.tsv", sep="\t").query("operation == 'temporal_lobectomy' and slice_mm == 1")
     pairs = args.data / "test/pairs"
-    return [(pairs, "01"), (pairs, "03"), (args.work / "simulated", frozen["participant_id"].iloc[0][4:])]
+    found = [(args.work / "simulated", frozen["participant_id"].iloc[0][4:]), (pairs, "01"), (pairs, "03")]
+    return found[: args.heads]
 
 
 def stages(run):
@@ -140,6 +141,8 @@ def cohort(args):
     one, two = (ours(bids, args.work / "cohort-out", "--nprocs", cores) for cores in (1, 2))
     edges = [0, *one.when("started")[1:], one.seconds]
     show(pd.DataFrame({"s": np.diff(edges), "GB": one.memory.groupby(pd.cut(one.memory.index, edges)).max().values}))
+    further = (two.seconds - two.when("subjects have ended")[1]) / (args.subjects - 2)
+    print(f"Each further subject, on two cores: {further:.1f} s. The target is 1/14 of the recipe, in the part `whole`")
     print(f"{args.subjects} subjects: {one.seconds:.0f} s on one core, {two.seconds:.0f} s on two")
     return [
         ("two cores against one, times as fast", one.seconds / two.seconds, ">=", 1.8),
@@ -184,6 +187,7 @@ def repeat(args):
 if __name__ == "__main__":
     parser, parts = arguments(__doc__), {part.__name__: part for part in (whole, mask, fine, cohort, start, repeat)}
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
+    parser.add_argument("--heads", type=int, default=3, help="in the parts `whole` and `mask`")
     parser.add_argument("--subjects", type=int, default=6, help="in the part `cohort`")
     parser.add_argument("--resseg-python", type=Path, help="the Python of resseg's environment; see rivals.py")
     args = parser.parse_args()

@@ -20,7 +20,7 @@ from resectionprep.imaging.volume import Volume
 from resectionprep.networks.folder import Network
 
 LOCATOR, INSPECTOR = DATA / "locator/locator.npz", DATA / "locator/inspector.npz"
-SURELY_ALIGNED, _LEAST_ALIGNED = 0.9, 0.5
+SURELY_ALIGNED, _LEAST_ALIGNED, _UNSURE = 0.9, 0.5, 0.1
 _REFUSAL = "{} does not look like a T1-weighted head"
 _LEAST_COVERAGE, _DOUBTFUL_MM = 0.3, 3.0
 _LATERAL_VENTRICLES, _WHITE_MATTER = (4, 43), (2, 41)
@@ -75,7 +75,10 @@ def recognise(scan: Volume) -> tuple[np.ndarray, Inspection]:
     """The affine to the template of a normalised head scan of any contrast and pose, and what the inspector says."""
     smooth, judged = scan.smoothed(scan.grid.blur_for(inspection.SPACING_MM)), []
     for found in alignments(scan, Network.of(LOCATOR)):
-        judged.append((found, seen := inspect(smooth, found.to_template, Network.of(INSPECTOR))))
+        seen = inspect(smooth, found.to_template, Network.of(INSPECTOR))
+        if found.fits_well and _UNSURE < seen.aligned < _LEAST_ALIGNED:  # As on a bare, shrunken brain. It will warn.
+            seen = replace(seen, aligned=_LEAST_ALIGNED)
+        judged.append((found, seen))
         if seen.aligned >= SURELY_ALIGNED and found.fits_well:
             break
     # The inspector can take a head that is squeezed in back to front for a right one. That fits the locator worse.

@@ -16,6 +16,7 @@ STAGES = (
     "finder",
     "outliner",
     "mender",
+    "sclerosis",
 )
 
 

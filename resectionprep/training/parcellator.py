@@ -25,7 +25,9 @@ ARCHITECTURE = UNet(3, encoding.INPUTS, encoding.OUTPUTS, widths=(32, 64, 96, 12
 # How often each kind of label is drawn. "none" stands for scans that only the first parcellator labelled.
 SHARES = {"dkt": 0.52, "dk": 0.11, "aseg": 0.06, "muse": 0.18, "head": 0.03, "cerebra": 0.01, "none": 0.09}
 FINAL_SHARES = {"dkt": 0.76, "dk": 0.08, "aseg": 0.02, "muse": 0.1, "head": 0.0, "cerebra": 0.01, "none": 0.03}
+_FREESURFER_SHARES = {"dkt": 0.8, "dk": 0.15, "aseg": 0.05}
 _SHAPES = ((96, 96, 96), (80, 112, 96), (80, 96, 112), (112, 80, 96), (160, 80, 64), (48, 160, 112))
+_HIPPOCAMPUS, _TEMPORAL_HORN, _AROUND_HIPPOCAMPUS = 17, 5, (48, 64, 64)
 _BLOCKS = 16384  # The loss looks at this many 2 mm blocks of a patch.
 _BITS = 1 << np.arange(len(TISSUES), dtype=np.uint8)
 _SAME_TISSUE = (TISSUE_OF_STRUCTURE[:, None] == TISSUE_OF_STRUCTURE).astype(np.float32)
@@ -67,21 +69,45 @@ class _Teacher:
         return mask.crop(bounding_box(mask.data > 0, 2))
 
 
+def _hippocampus_at(side: int) -> np.ndarray:
+    """In voxels of `FINE`."""
+    return np.array([80 + 27 * side, 92, 62])
+
+
 def _patch(rng: np.random.Generator, shape: tuple[int, ...]) -> Grid:
     """Somewhere in `FINE`, often on the medial temporal lobe."""
     centre = rng.uniform([20, 20, 25], [140, 172, 145])
     if rng.random() < 0.25:
-        centre = np.array([80 + rng.choice([-27, 27]), 92, 62]) + rng.normal(0, 10, 3)
+        centre = _hippocampus_at(rng.choice([-1, 1])) + rng.normal(0, 10, 3)
+    return _around(centre, shape)
+
+
+def _around(centre: np.ndarray, shape: tuple[int, ...]) -> Grid:
     start = np.clip(centre - np.array(shape) / 2, 0, np.array(FINE.shape) - shape).astype(int) // 2 * 2
     return FINE.crop(tuple(slice(a, a + n) for a, n in zip(start, shape, strict=True)))
 
 
-def _example(teacher: _Teacher, grid: Grid, rng: np.random.Generator) -> Batch:
+def _sclerosis(teacher: _Teacher, side: int, positions: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
+    """New `positions`, and the image there: one hippocampus is smaller and darker, and its horn may be wider."""
+    hippocampus, loss = teacher.structure(_HIPPOCAMPUS, side), rng.uniform(-0.25, 0.6)
+    if loss > 0 and rng.random() < 0.5:
+        positions = shrink(teacher.structure(_TEMPORAL_HORN, side), -rng.uniform(0.1, 1), 3, positions)
+    positions = shrink(hippocampus, loss, rng.uniform(3, 7), positions)
+    darkening = rng.uniform(0, 0.25) * max(loss, 0) * warp(hippocampus, positions)
+    return positions, warp(teacher.person.image, positions) * (1 - darkening)
+
+
+def _example(teacher: _Teacher, grid: Grid, rng: np.random.Generator, sclerotic: int = 0) -> Batch:
+    """`sclerotic` is the side of `grid` that gets `_sclerosis`, if any: -1 or 1."""
     positions, hand = another_person(grid, rng), rng.choice([-1, 1])
     positions[0] *= hand
-    if rng.random() < 0.35:
-        positions = shrink(teacher.structure(17, rng.choice([-1, 1])), rng.uniform(0.05, 0.5), 5, positions)
-    image = warp(teacher.person.image, positions)
+    if sclerotic:
+        positions, image = _sclerosis(teacher, sclerotic * hand, positions, rng)
+    else:
+        if rng.random() < 0.35:
+            hippocampus = teacher.structure(_HIPPOCAMPUS, rng.choice([-1, 1]))
+            positions = shrink(hippocampus, rng.uniform(0.05, 0.5), 5, positions)
+        image = warp(teacher.person.image, positions)
     if rng.random() < 0.25 and teacher.person.protocol != "cerebra":  # Skull-stripped, tightly or loosely.
         kept_mm = rng.choice([0.05, rng.uniform(1, 6)])
         image *= warp(teacher.outside_mm, positions, order=0) <= 10 * kept_mm
@@ -93,7 +119,7 @@ def _example(teacher: _Teacher, grid: Grid, rng: np.random.Generator) -> Batch:
         image *= signal
 
     coarse = grid.coarser(2)
-    index = rng.choice(np.prod(coarse.shape), _BLOCKS * 4, replace=False)
+    index = rng.choice(coarse.size, min(_BLOCKS * 4, coarse.size), replace=False)
     voxels = 2 * np.stack(np.unravel_index(index, coarse.shape), axis=1)
     # Keep the blocks in or near the brain first: the rest is easy.
     far = warp(teacher.outside_mm, positions[:, *voxels.T], order=0) > 60
@@ -122,6 +148,17 @@ def batches(people: list[Person], shares: dict[str, float], rng: np.random.Gener
     while True:
         teacher = teachers[rng.choice(len(teachers), p=odds / odds.sum())]
         yield _example(teacher, _patch(rng, _SHAPES[rng.integers(len(_SHAPES))]), rng)
+
+
+def sclerosis_batches(people: list[Person], rng: np.random.Generator) -> Iterator[Batch]:
+    """From the real 1 mm scans with FreeSurfer's labels: three hippocampi, then a usual patch against forgetting."""
+    usable = [p for p in people if p.protocol in _FREESURFER_SHARES and not (p.held_out or p.drawn or p.is_template)]
+    teachers = [_Teacher(person) for person in usable]
+    for usual in batches(usable, _FREESURFER_SHARES, rng):
+        for side in rng.choice([-1, 1], 3):
+            grid = _around(_hippocampus_at(side) + rng.normal(0, 3, 3), _AROUND_HIPPOCAMPUS)
+            yield _example(teachers[rng.integers(len(teachers))], grid, rng, side)
+        yield usual
 
 
 def loss(target: Tensor, output: Tensor) -> Tensor:

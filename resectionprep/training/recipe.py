@@ -119,6 +119,12 @@ class Recipe:
         begun, schedule = Network.open(first, "mender"), self._schedule(2400, 1e-3, 0.9, seed=8)
         fit("mender", begun, cavity.loss, partial(batches, begun, pool), schedule, self.out / "mender")
 
+    def sclerosis(self) -> None:
+        """The parcellator learns to follow a hippocampus of any size."""
+        start, batches = Network.open(self.out / "parcellator", "parcellator"), parcellator.sclerosis_batches
+        schedule = self._schedule(1400, 4e-4, 1, seed=9)
+        fit("parcellator", start, parcellator.loss, partial(batches, self._people), schedule, self.out / "parcellator")
+
 
 def _reshaped(finder: Network, architecture: UNet, folder: Path) -> Network:
     """A `finder` in another shape. New channels start at random and feed no old one, so its answer stays."""

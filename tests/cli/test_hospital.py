@@ -13,7 +13,7 @@ from resectionprep.imaging.alignment import CENTRE
 from resectionprep.imaging.conform import Source, conform
 from resectionprep.imaging.intensity import normalise
 from resectionprep.imaging.masks import dice, volume_mm3
-from resectionprep.imaging.preparation import INSPECTOR, prepare, recognise
+from resectionprep.imaging.preparation import INSPECTOR, locate, prepare, recognise
 from resectionprep.networks.folder import Network
 from resectionprep.remnants.table import read_table
 from resectionprep.training.outlines import outlined
@@ -94,3 +94,10 @@ def test_nothing_is_removed_between_two_visits_after_surgery(data, tmp_path):
     assert volume_mm3(Source.open(anat(out, "btp08", "postop", f"space-preop_{MASK}")).read()) < 2000
     assert read_table(anat(out, "btp08", "postop", TABLE))["resected_mm3"].sum() < 2000
     assert "no post-op scan" in json.loads((out / "logs/sub-ideas2.json").read_text()).values()
+
+
+@pytest.mark.slow
+def test_a_bare_shrunken_brain_is_accepted_and_upright(data):
+    path = data / "test/mindboggle/trt06_T1w.nii.gz"
+    to_template, _, in_view = locate(normalise(conform(path)), path)
+    assert in_view > 0.7 and to_template.diagonal().min() > 0.9
