@@ -93,7 +93,7 @@ def accuracy(data):
     third = data / f"test/pairs/{sub03}_T1w.nii.gz", data / f"test/pairs/derivatives/truth/{sub03}_seg-DKT_dseg.nii.gz"
     targets = []
     for name, cases, least in (
-        ("FreeSurfer", [*pairs("heads_1mm"), third], (0.87, 0.80)),
+        ("FreeSurfer", [*pairs("heads_1mm"), third], (0.87, 0.83)),
         ("hand", pairs("mindboggle"), (0.80, 0.78)),
     ):
         table = pd.DataFrame([overlap(*case) for case in cases], index=[scan.name for scan, _ in cases])
