@@ -13,7 +13,7 @@ from resectionprep.imaging.conform import Source
 from resectionprep.runner.engine import Job, Runner
 from resectionprep.runner.events import Ended, Listener, Started, log_event, log_failures
 
-_LEAST_GB, _TENSORFLOW_GB, _BYTES_PER_VOXEL = 1.4, 1.0, 16
+_LEAST_GB, _TENSORFLOW_GB, _BYTES_PER_VOXEL = 1.8, 1.0, 16
 
 
 def subject_gb(tensorflow: bool, voxels: int = 320**3) -> float:
