@@ -112,26 +112,24 @@ def _blind_to_preop(name: str, model: keras.Model) -> None:
 def train(names: list[str], cases: list[Case], _validation: list[Case], method: Method, folder: Path) -> None:
     """Add these networks to a model folder. An epoch has one step for each case.
 
-    Rehearsal keeps the outliners from forgetting, but not the finder. So the model keeps the finders that it started
-    from, and its own learns the centre's cases alone.
+    Even with rehearsal a finder forgets some cavities, so the model keeps the finders that it started from.
     """
-    kept = finders(open_model(method.start)) if method.start and method.simulated else []
+    real_share = np.mean([case.facts["paired"] for case in cases])
+    paired = bool(method.simulated + (1 - method.simulated) * real_share >= _LEAST_PAIRED)
+    if not paired:  # What it made of a pre-op scan would be anyone's guess.
+        log.warning("Under a fifth of the examples have a pre-op scan, so the model will judge post-op scans alone")
+    kept = finders(open_model(method.start)) if method.start and method.simulated and paired else []
     for number, finder in enumerate(kept, 1):
         save_network(folder, f"{KEPT_FINDER}{number}", finder.architecture, finder.build(), finder.training)
-    real_share = np.mean([case.facts["paired"] for case in cases])
     steps = method.epochs * (method.steps_per_epoch or round(len(cases) / (1 - method.simulated)))
     for name in names:
-        simulated = 0 if kept and name == "finder" else method.simulated
-        paired = bool(simulated + (1 - simulated) * real_share >= _LEAST_PAIRED)
-        if not paired:  # What it made of a pre-op scan would be anyone's guess.
-            log.warning("Under a fifth of its examples have a pre-op scan, so the %s network will ignore those", name)
         new = replace(cavity.FINDER, outputs=1) if name == "finder" else cavity.OUTLINER  # Masks show no infarcts.
         seed = method.random_seed + NETWORKS.index(name)
         fit(
             name,
             open_model(method.start)[name] if method.start else new,
             cavity.loss,
-            partial(_batches, name, cases, simulated, paired, folder, kept),
+            partial(_batches, name, cases, method.simulated, paired, folder, kept),
             Schedule(steps, method.learning_rate, seed=seed, bfloat16=prefers_bfloat16()),
             folder,
             None if paired else partial(_blind_to_preop, name),
