@@ -27,7 +27,7 @@ def changes(tmp_path, monkeypatch):
     ("name", "old", "new", "stale"),
     [
         ("cavity/components.py", b"\nimport numpy", b"\n# A comment.\nimport numpy", []),
-        ("cavity/components.py", b"Their holes", b"The holes", []),
+        ("cavity/components.py", b"Holes are filled", b"Gaps are filled", []),
         ("web/app.py", b"or 500", b"or 501", []),
         ("cavity/components.py", b"= 150", b"= 151", ["stages", "results", "tle"]),
         ("data/template/T1w.nii.gz", b"\x1f\x8b", b"", ["stages", "results", "tle"]),
