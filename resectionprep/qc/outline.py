@@ -56,7 +56,7 @@ def network_metrics(
     coarse = found.with_data(block_mean(mask.data))
     near = dilated(coarse, 6)
     # A clear find that any view outlines, or a faint one that two do. What every view rejects is no cavity.
-    votes = block_mean(np.sum([view.data > 0.5 for view in views], axis=0, dtype=np.uint8))
+    votes = block_mean(np.array([view.data > 0.5 for view in views]).sum(0, np.uint8))
     possible = ((found.data > 0.5) & (votes > 0.5)) | ((found.data > _GLIMPSED) & (votes > 1.5))
     metrics = {"dropped_ml": volume_mm3(found.with_data(possible & ~near.data)) / 1000}
     if defect is not None:
