@@ -33,11 +33,12 @@ _FINDER_SHAPES = [(3, encoding.FINDER_INPUTS, outputs) for outputs in (1, 2)]
 
 def open_model(folder: Path) -> dict[str, Network]:
     """The checked networks of a cavity model: the three views' and, unless they are the paper's, the finder."""
-    shared = SHARED_OUTLINER in read_manifest(folder)["networks"]
+    names = read_manifest(folder)["networks"]
+    shared = SHARED_OUTLINER in names
     networks = {view: Network.open(folder, SHARED_OUTLINER if shared else view) for view in encoding.VIEWS}
     if all(isinstance(network.architecture, EfficientUNet) for network in networks.values()):
         return networks
-    kept = [name for name in read_manifest(folder)["networks"] if re.fullmatch(rf"{KEPT_FINDER}\d+", name)]
+    kept = [name for name in names if re.fullmatch(rf"{KEPT_FINDER}\d+", name)]
     networks = {name: Network.open(folder, name) for name in ("finder", *kept)} | networks
     for name, network in networks.items():
         shape = network.architecture
@@ -70,13 +71,16 @@ def find(postop: Volume, preop: Volume | None, *finders: Network) -> tuple[Volum
     by the last of them, if it gives one.
     """
     after, before = block_mean(postop.data), None if preop is None else block_mean(preop.data)
-    context, answers = encoding.finder_context(COARSE), [np.zeros((), np.float32)] * len(finders)
-    for step in (1, -1):
+    context = encoding.finder_context(COARSE)
+
+    def look(finder: Network, step: int) -> np.ndarray:
         channels = encoding.finder_input(after[::step], None if before is None else before[::step], context)
-        answers = [a + expit(logits(f, channels[None])[0, ::step]) / 2 for a, f in zip(answers, finders, strict=True)]
-    maps = [[in_brain(Volume(part, COARSE.affine)) for part in np.moveaxis(answer, -1, 0)] for answer in answers]
-    cavity, defect = np.max([parts[0].data for parts in maps], axis=0), maps[-1][1:]
-    return Volume(cavity, COARSE.affine), defect[0] if defect else None
+        return expit(logits(finder, channels[None])[0, ::step])
+
+    answers = [Volume((look(finder, 1) + look(finder, -1)) / 2, COARSE.affine) for finder in finders]
+    cavity = np.max([in_brain(answer.with_data(answer.data[..., 0])).data for answer in answers], axis=0)
+    last = answers[-1]
+    return last.with_data(cavity), in_brain(last.with_data(last.data[..., 1])) if last.data.shape[-1] > 1 else None
 
 
 def find_in_pair(postop: Volume, preop: Volume, alone: Volume, *finders: Network) -> Volume:
